@@ -1,0 +1,4 @@
+# Totals for the run, across resumes. The first that is reached ends it; null is no limit.
+evaluations: 100
+minutes: null
+usd: null

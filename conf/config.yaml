@@ -1,0 +1,15 @@
+defaults:
+  - schema
+  - budget: default
+  - eval: default
+  - llm: default
+  - cluster: local
+  - _self_
+
+task: null      # A built-in task's name (see `kernelqd tasks`) or a task file.
+sizes: {}       # The task's module-level integers: sizes.rows=128
+dtype: null     # The type of floating inputs and weights. null keeps the task's own.
+backend: cpp    # What kernels are written in.
+start_from: []  # Kernel files, or run folders whose elites are measured again here.
+run_dir: null   # null makes a new folder under runs/.
+seed: 0         # Seeds the search's choices. Test inputs always come from secret seeds.

@@ -1,0 +1,6 @@
+baselines: [eager, compile]   # Timed beside each candidate. Eager ranks the candidates, so it is always timed.
+timeout: null                 # Seconds that a candidate may run in all. null: 300 reference calls, at least 20 s.
+memory_gb: null               # Memory that a candidate may use. null: half of the machine's.
+tolerance: null               # Allow this relative error, where it is more than rounding explains.
+tf32: false                   # Allow TF32 precision in float32 matrix products, for the baselines too.
+allow_constant_output: false  # Accept a task whose output does not depend on its input.

@@ -1,0 +1,5 @@
+"""All that a kernel file may import. Each export carries a copy, so this imports nothing else of kernelqd."""
+
+from .library import cpp
+
+__all__ = ["cpp"]

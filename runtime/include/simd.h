@@ -1,0 +1,81 @@
+// Portable float vectors for kernel files: AVX-512, AVX2 and NEON from one source.
+//
+//   each<4>(n, [&](auto j) { store(y, j, exp(load(x, j))); });
+//
+// Only the compiler's own vector types are used. <immintrin.h> alone would double the time of a build.
+#pragma once
+
+#include <omp.h>
+
+#if defined(__AVX512F__) && defined(__AVX512DQ__)
+#define SIMD_HOST_LANES 16
+#elif defined(__AVX2__)
+#define SIMD_HOST_LANES 8
+#else
+#define SIMD_HOST_LANES 4
+#endif
+#ifndef SIMD_LANES  // Define it as 1 before the include for scalar code.
+#define SIMD_LANES SIMD_HOST_LANES
+#endif
+#define SIMD_AVX512 (SIMD_LANES == 16 && SIMD_HOST_LANES == 16)
+#define SIMD_AVX (SIMD_LANES >= 8 && SIMD_LANES <= SIMD_HOST_LANES)
+#define SIMD_INLINE inline __attribute__((always_inline))
+
+namespace simd {
+
+constexpr int LANES = SIMD_LANES;
+constexpr float INF = __builtin_inff();
+constexpr float QNAN = __builtin_nanf("");
+
+typedef float vec __attribute__((vector_size(LANES * 4)));
+typedef int mask __attribute__((vector_size(LANES * 4)));  // What comparisons give: all ones or zero in a lane.
+typedef unsigned bits __attribute__((vector_size(LANES * 4)));
+
+// Storage types. Loads widen them to float, and stores round to nearest even.
+struct half { unsigned short raw; };
+struct bfloat16 { unsigned short raw; };
+
+SIMD_INLINE vec splat(float x) { return x - vec{}; }
+SIMD_INLINE vec select(mask m, vec a, vec b) { return m ? a : b; }
+
+// ---------------------------------------------------------------------------------------------------------
+// Positions. `slot` numbers the unrolled copies of a loop body, so that each can have its own accumulator.
+
+struct Whole { long at; int slot = 0; };            // LANES elements from `at`
+struct Part { long at; int count; int slot = 0; };  // `count` elements from `at`; 1 to LANES
+
+SIMD_INLINE mask inside(Part j) {
+    mask lane;
+    for (int i = 0; i < LANES; i++) lane[i] = i;
+    return lane < j.count;
+}
+
+// `v`, with `fill` in the lanes past the end.
+SIMD_INLINE vec padded(vec v, Whole, float) { return v; }
+SIMD_INLINE vec padded(vec v, Part j, float fill) { return select(inside(j), v, splat(fill)); }
+
+// Calls `body` with each position of [begin, end). The tail is a Part, so no size needs special care.
+template <int UNROLL = 1, class Body>
+SIMD_INLINE __attribute__((flatten)) void each(long begin, long end, Body body) {
+    long at = begin;
+    for (; at + UNROLL * LANES <= end; at += UNROLL * LANES) {
+#pragma GCC unroll 16
+        for (int slot = 0; slot < UNROLL; slot++) body(Whole{at + slot * LANES, slot});
+    }
+    if constexpr (UNROLL * LANES > 1) {
+#pragma GCC unroll 1
+        for (; at < end; at += LANES) body(Part{at, end - at < LANES ? int(end - at) : LANES});
+    }
+}
+
+template <int UNROLL = 1, class Body>
+SIMD_INLINE void each(long n, Body body) { each<UNROLL>(0, n, body); }
+
+SIMD_INLINE long min(long a, long b) { return a < b ? a : b; }
+SIMD_INLINE long ceil_div(long a, long b) { return (a + b - 1) / b; }
+
+}  // namespace simd
+
+#include "simd_memory.h"
+#include "simd_math.h"
+#include "simd_reduce.h"

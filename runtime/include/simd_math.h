@@ -1,0 +1,115 @@
+// Part of simd.h: elementary functions on vectors, within 4 ulp, with the C library's infinities and NaNs.
+// The polynomials are minimax fits on the stated intervals.
+#pragma once
+
+namespace simd {
+
+SIMD_INLINE vec abs(vec x) { return vec(bits(x) & 0x7fffffff); }
+SIMD_INLINE vec copysign(vec size, vec sign) { return vec(bits(abs(size)) | (bits(sign) & 0x80000000)); }
+
+// One-sided clamps, an instruction each. A NaN in `x` stays; `bound` must not be NaN.
+#if SIMD_AVX
+SIMD_INLINE vec at_least(vec x, vec bound) { vec y; asm("vmaxps %1, %2, %0" : "=v"(y) : "v"(x), "v"(bound)); return y; }
+SIMD_INLINE vec at_most(vec x, vec bound) { vec y; asm("vminps %1, %2, %0" : "=v"(y) : "v"(x), "v"(bound)); return y; }
+#else
+SIMD_INLINE vec at_least(vec x, vec bound) { return select(x < bound, bound, x); }
+SIMD_INLINE vec at_most(vec x, vec bound) { return select(x > bound, bound, x); }
+#endif
+
+// As in PyTorch, a NaN on either side wins.
+SIMD_INLINE vec maximum(vec a, vec b) { return select(b == b, at_least(a, b), b); }
+SIMD_INLINE vec minimum(vec a, vec b) { return select(b == b, at_most(a, b), b); }
+
+SIMD_INLINE vec sqrt(vec x) {
+    vec y;
+#if SIMD_AVX
+    asm("vsqrtps %1, %0" : "=v"(y) : "v"(x));
+#else
+    for (int i = 0; i < LANES; i++) y[i] = __builtin_sqrtf(x[i]);
+#endif
+    return y;
+}
+
+SIMD_INLINE vec rsqrt(vec x) { return 1.0f / sqrt(x); }
+
+namespace detail {
+
+constexpr float LN2_HIGH = 0.693359375f, LN2_LOW = -2.12194440e-4f;  // n * LN2_HIGH is exact
+
+template <class... Rest>
+SIMD_INLINE vec horner(vec x, float highest, Rest... rest) {
+    vec y = splat(highest);
+    ((y = y * x + rest), ...);
+    return y;
+}
+
+// x = n ln 2 + r, with n whole and |r| <= ln(2) / 2. Adding 1.5 * 2^23 rounds away the fraction.
+SIMD_INLINE vec reduce_ln2(vec x, vec& n) {
+    n = (x * 1.44269504f + 0x1.8p23f) - 0x1.8p23f;
+    return (x - n * LN2_HIGH) - n * LN2_LOW;
+}
+
+// x * 2^n for whole n in [-252, 254].
+SIMD_INLINE vec scale(vec x, vec n) {
+#if SIMD_AVX512
+    vec y;
+    asm("vscalefps %2, %1, %0" : "=v"(y) : "v"(x), "v"(n));
+    return y;
+#else
+    mask whole = __builtin_convertvector(n, mask), first = whole >> 1;
+    return x * vec(bits(first + 127) << 23) * vec(bits(whole - first + 127) << 23);
+#endif
+}
+
+}  // namespace detail
+
+SIMD_INLINE vec exp(vec x) {
+    mask vanishes = x < -104.0f;  // Kept out of the arithmetic, since masked logits would underflow slowly.
+    vec n, r = detail::reduce_ln2(select(vanishes, vec{}, at_most(x, splat(89))), n);
+    vec y = detail::horner(r, 0.00831247773f, 0.0418905504f, 0.166671157f, 0.499992281f, 1.0f, 1.0f);
+    return select(vanishes, vec{}, detail::scale(y, n));
+}
+
+SIMD_INLINE vec expm1(vec x) {
+    vec n, r = detail::reduce_ln2(at_least(at_most(x, splat(89)), splat(-20)), n);
+    vec y = r + r * r * detail::horner(r, 0.00139465544f, 0.00836664438f, 0.0416662805f, 0.16666542f, 0.5f);
+    vec half_power = detail::scale(splat(0.5f), n);  // 2^n itself overflows just before the result does.
+    return select(n == 0.0f, y, 2.0f * (half_power * y + (half_power - 0.5f)));
+}
+
+SIMD_INLINE vec log(vec x) {
+    mask subnormal = x < 0x1p-126f;
+    bits raw = bits(select(subnormal, x * 0x1p23f, x));
+    mask power = mask(raw - 0x3f3504f3) >> 23;  // x = 2^power (1 + f), with 1 + f in [sqrt(1/2), sqrt(2))
+    vec f = vec(raw - (bits(power) << 23)) - 1.0f;
+    vec n = __builtin_convertvector(power, vec) - select(subnormal, splat(23), vec{});
+    vec tail = f * f * detail::horner(f, -0.0782337785f, 0.13004832f, -0.132087961f, 0.141634688f, -0.166111499f,
+                                      0.200030163f, -0.250015229f, 0.333333075f, -0.499999881f);
+    vec y = (tail + n * detail::LN2_LOW + f) + n * detail::LN2_HIGH;
+    y = select(x == INF, x, y);
+    return select(x > 0.0f, y, select(x == 0.0f, splat(-INF), splat(QNAN)));
+}
+
+SIMD_INLINE vec log1p(vec x) {
+    vec u = 1.0f + x;
+    vec lost = (x - (u - 1.0f)) / u;  // What rounding 1 + x took from the logarithm.
+    return log(u) + select(lost == lost, lost, vec{});
+}
+
+SIMD_INLINE vec sigmoid(vec x) { return 1.0f / (1.0f + exp(-x)); }
+
+SIMD_INLINE vec tanh(vec x) {
+    vec e = expm1(2.0f * at_most(abs(x), splat(10)));
+    return copysign(e / (e + 2.0f), x);
+}
+
+SIMD_INLINE vec erf(vec x) {
+    vec size = at_most(abs(x), splat(4));
+    vec near = size * detail::horner(size * size, 7.88912294e-05f, -0.000802084222f, 0.00518953567f, -0.0268544443f,
+                                     0.112836003f, -0.37612626f, 1.12837911f);  // [0, 1]
+    vec far = 1.0f - exp(detail::horner(size, 0.000166680155f, -0.00276059285f, 0.0211134404f, -0.101640075f,
+                                        -0.63978219f, -1.12613237f, -0.000570394273f));  // log erfc on [1, 4]
+    return copysign(select(size < 1.0f, near, far), x);
+}
+
+}  // namespace simd

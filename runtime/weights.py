@@ -1,0 +1,30 @@
+"""How a reference's weights find their places in a kernel."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import nn
+
+
+def named_weights(model: nn.Module) -> dict[str, torch.Tensor]:
+    """Parameters, then buffers, then tensors kept as plain attributes."""
+    weights: dict[str, torch.Tensor] = {**dict(model.named_parameters()), **dict(model.named_buffers())}
+    for prefix, module in model.named_modules():
+        for name, value in vars(module).items():
+            if isinstance(value, torch.Tensor):
+                weights[f"{prefix}.{name}".lstrip(".")] = value
+    return weights
+
+
+def match_weights(shapes: Mapping[str, Sequence[int]], kernel: nn.Module) -> dict[str, str]:
+    """For the reference's weights, given as name to shape, the kernel's name: by name, else by order and shape.
+
+    A weight that has no place in the kernel is left out.
+    """
+    free = {name: tuple(weight.shape) for name, weight in named_weights(kernel).items()}
+    places = {name: name for name, shape in shapes.items() if free.get(name) == tuple(shape)}
+    for name, shape in shapes.items():
+        fitting = (own for own in free if free[own] == tuple(shape) and own not in places.values())
+        if name not in places and (place := next(fitting, None)):
+            places[name] = place
+    return places
