@@ -1,0 +1,110 @@
+"""The same task at other sizes."""
+
+import ast
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+
+import torch
+
+from .draws import is_finite, tensors_in
+from .screen import require_room
+from .source import bound_names, statements_behind
+from .task import Task, TaskError
+
+Knob = tuple[str, int | None]  # A size's name and, for a tuple, the position in it.
+Shapes = list[torch.Size]
+
+
+def unseen_shapes(task: Task) -> list[Task]:
+    """The task at tiny, prime and larger sizes. Sizes that the reference rejects are dropped."""
+    knobs = shape_knobs(task)
+    order = {knob: i for i, knob in enumerate(knobs)}
+    widest = sorted(knobs, key=lambda knob: -value_of(task, knob))[:2]
+    variants = [
+        vary(task, knobs, lambda knob, n: [1, 2, 4, 8]),
+        vary(task, knobs, lambda knob, n: [prime_from(3, order[knob]), 6, 16, n // 2]),
+        vary(task, knobs, lambda knob, n: [prime_from(min(n // 2, 130), order[knob]), n // 2]),
+    ]
+    for larger in widest:  # One at a time, with the others small, so that the variant is not costly.
+        small = vary(task, [knob for knob in knobs if knob != larger], lambda knob, n: [min(n, 37), n // 2])
+        variants.append(vary(small, [larger], lambda knob, n: [prime_from(2 * n), 2 * n, n + 1]))
+    return list({variant.label: variant for variant in variants if variant.label != task.label}.values())
+
+
+def shape_knobs(task: Task, weights_too: bool = False) -> list[Knob]:
+    """The sizes that change the shape of an input, or of a weight.
+
+    A size that Model reads as a global is none: a kernel could not know that it had changed.
+    """
+    behind_model = statements_behind(ast.parse(task.spec.text), ["Model"])
+    fixed = set().union(*map(bound_names, behind_model))
+    knobs: list[Knob] = [
+        (name, position)
+        for name, size in task.sizes.items()
+        if name not in fixed
+        for position in (range(len(size)) if isinstance(size, tuple) else [None])
+    ]
+    before = _shapes(task, weights_too)
+
+    def matters(knob: Knob) -> bool:
+        with contextlib.suppress(TaskError):
+            after = _shapes(_turned(task, {knob: 2 * value_of(task, knob)}), weights_too)
+            return after != before and [len(shape) for shape in after] == [len(shape) for shape in before]
+        return False
+
+    return [knob for knob in knobs if value_of(task, knob) > 0 and matters(knob)]
+
+
+def vary(task: Task, knobs: Iterable[Knob], choices: Callable[[Knob, int], list[int]]) -> Task:
+    """`task` with each knob at the first of its `choices` that the reference accepts."""
+    options = {knob: [n for n in choices(knob, value_of(task, knob)) if n > 0] for knob in knobs}
+    if variant := _accepted(task, {knob: values[0] for knob, values in options.items() if values}):
+        return variant
+    for knob, values in options.items():
+        task = next(filter(None, (_accepted(task, {knob: value}) for value in values)), task)
+    return task
+
+
+def value_of(task: Task, knob: Knob) -> int:
+    size = task.sizes[knob[0]]
+    return size[knob[1] or 0] if isinstance(size, tuple) else size
+
+
+def prime_from(start: int, skip: int = 0) -> int:
+    primes: Iterator[int] = (
+        n for n in itertools.count(max(start, 2)) if all(n % d for d in range(2, int(n**0.5) + 1))
+    )
+    return next(itertools.islice(primes, skip, None))
+
+
+def _turned(task: Task, values: dict[Knob, int]) -> Task:
+    sizes = {name: task.sizes[name] for name, _ in values}
+    for (name, position), value in values.items():
+        size = sizes[name]
+        if isinstance(size, tuple):
+            sizes[name] = tuple(value if i == position else old for i, old in enumerate(size))
+        else:
+            sizes[name] = value
+    return task.resized(sizes)
+
+
+def _accepted(task: Task, values: dict[Knob, int]) -> Task | None:
+    with contextlib.suppress(TaskError):
+        require_room(variant := _turned(task, values))
+        if is_finite(variant.run(variant.model(), variant.inputs())) or not _gives_finite(task):
+            return variant
+    return None
+
+
+def _gives_finite(task: Task) -> bool:
+    return is_finite(task.run(task.model(), task.inputs()))
+
+
+def _shapes(task: Task, weights_too: bool) -> Shapes:
+    def measure() -> Shapes:
+        return [each.shape for each in tensors_in([task.inputs(), task.model().state_dict() if weights_too else 0])]
+
+    with contextlib.suppress(TaskError), torch.device("meta"):
+        return measure()
+    return measure()

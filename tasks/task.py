@@ -1,0 +1,130 @@
+"""A task that has been run: its reference, its inputs and its options."""
+
+import ast
+import inspect
+import random
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils._pytree import tree_map_only
+
+from ..conf import UsageError, nearest
+from .modules import describe_error, run_module
+from .source import Size, assigned_names, is_size
+from .spec import TaskSpec
+
+
+class TaskError(UsageError):
+    """The task's own code failed."""
+
+
+@contextmanager
+def seeded(seed: int) -> Generator[None]:
+    """Seed the generators that a task might draw from, and put them back afterwards."""
+    python, numpy = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)
+
+
+class Task:
+    """Raises TaskError, which names the line, wherever the task's own code raises."""
+
+    def __init__(self, spec: TaskSpec) -> None:
+        self.spec = spec
+        self.dtype: torch.dtype | None = getattr(torch, spec.dtype) if spec.dtype else None
+        with self._blaming("Loading the file"), seeded(0):
+            self.module = run_module(spec.text, "task", spec.helpers)
+        for name in ("Model", "get_inputs"):
+            if not callable(getattr(self.module, name, None)):
+                raise TaskError(f"{name} is missing from the task {spec.name}.")
+        if not (isinstance(self.module.Model, type) and issubclass(self.module.Model, nn.Module)):
+            raise TaskError(f"Model, in the task {spec.name}, must be a subclass of torch.nn.Module.")
+        self.tolerance: float | None = self._option("TOLERANCE", float, None)
+        self.allow_tf32: bool = self._option("ALLOW_TF32", bool, False)
+        self.instructions: str = self._option("INSTRUCTIONS", str, "")
+        self.domains = self._domains()
+
+    @cached_property
+    def sizes(self) -> dict[str, Size]:
+        """The module-level integers and tuples of integers that are not derived from others."""
+        assigned = assigned_names(ast.parse(self.spec.text))
+        values = {name: getattr(self.module, name, None) for name in assigned}
+        sizes: dict[str, Any] = {name: value for name, value in values.items() if is_size(value)}
+        return {name: value for name, value in sizes.items() if not assigned[name] & (sizes.keys() - {name})}
+
+    @cached_property
+    def argument_names(self) -> list[str]:
+        return list(inspect.signature(self.module.Model.forward).parameters)[1:]
+
+    def resized(self, sizes: Mapping[str, Size]) -> "Task":
+        return Task(self.spec.resized(sizes)) if sizes else self
+
+    def workloads(self) -> list["Task"]:
+        """The task at each of its WORKLOADS, or the task alone. A size that the user set holds in all of them."""
+        listed = self._option("WORKLOADS", list, None) or [{}]
+        if not all(isinstance(sizes, dict) for sizes in listed):
+            raise TaskError('WORKLOADS must be a list of sizes, such as [{"rows": 1}, {"rows": 512}].')
+        workloads = [self.resized(sizes | self.spec.sizes) for sizes in listed]
+        return list({workload.label: workload for workload in workloads}.values())
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.sizes.items()) or "its own sizes"
+
+    def init_inputs(self) -> list[Any]:
+        with self._blaming("get_init_inputs()"), seeded(0):
+            return list(getattr(self.module, "get_init_inputs", list)())
+
+    def model(self, seed: int = 0) -> nn.Module:
+        arguments = self.init_inputs()
+        with self._blaming("Model(*get_init_inputs())"), seeded(seed):
+            model = self.module.Model(*arguments).eval().requires_grad_(False)
+            return model.to(self.dtype) if self.dtype else model
+
+    def inputs(self, seed: int = 0) -> list[Any]:
+        with self._blaming("get_inputs()"), seeded(seed):
+            inputs = self.module.get_inputs()
+        if not isinstance(inputs, list | tuple):
+            raise TaskError(f"get_inputs() must return a list of arguments, not a {type(inputs).__name__}.")
+        return tree_map_only(torch.Tensor, self._converted, list(inputs))
+
+    def run(self, model: nn.Module, inputs: list[Any]) -> Any:
+        with self._blaming("The reference"), torch.no_grad():
+            return model(*inputs)
+
+    def _converted(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.detach().to(self.dtype) if self.dtype and tensor.is_floating_point() else tensor.detach()
+
+    def _option(self, name: str, kind: type, default: Any) -> Any:
+        value = getattr(self.module, name, default)
+        if value is not default and not isinstance(value, kind):
+            raise TaskError(f"{name}, in the task {self.spec.name}, must be a {kind.__name__}, not {value!r}.")
+        return value
+
+    def _domains(self) -> dict[str, tuple[float, float] | str]:
+        domains = self._option("DOMAINS", dict, None) or {}
+        for name, domain in domains.items():
+            if name not in self.argument_names:
+                raise TaskError(f"DOMAINS names {name}, which forward lacks. {nearest(name, self.argument_names)}")
+            if domain != "fixed" and not (isinstance(domain, tuple | list) and len(domain) == 2):
+                raise TaskError(f'DOMAINS["{name}"] must be (lowest, highest) or "fixed", not {domain!r}.')
+        return domains
+
+    @contextmanager
+    def _blaming(self, what: str) -> Generator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            raise TaskError(f"{what} raises in the task {self.spec.name}: {describe_error(error, 'task')}") from error
