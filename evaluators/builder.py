@@ -1,0 +1,56 @@
+"""Builds: each in a sandbox of its own, published to a cache that candidates can only read."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ..runtime.compiler import publish
+from .backends import Unit, load_backend
+from .isolation.nursery import Nursery
+from .isolation.process import Limits, Process
+from .results import Refusal
+
+BUILD_SECONDS = 120
+MAX_UNITS = 32
+
+
+class Builder:
+    """Safe to use from several threads."""
+
+    def __init__(self, backend: str, nursery: Nursery, memory: int) -> None:
+        self._name, self._nursery = backend, nursery
+        self._limits = Limits(memory, BUILD_SECONDS)
+        self._backend = load_backend(backend)
+        self._cores = os.sched_getaffinity(0)
+        self.readable = self._backend.readable()
+
+    def build(self, unit: Unit) -> Path:
+        """The unit's binary, from the cache if it is there. Raises Refusal."""
+        try:
+            binary = self._backend.artefact(unit)
+        except (ValueError, TypeError) as error:
+            raise Refusal("compile_error", str(error)) from None
+        if binary.exists() and _facts_file(binary).exists():
+            return binary
+        with Process(self._nursery, self._limits) as process:
+            process.send(("build", (self._name, unit, self.readable, self._cores)))
+            try:
+                answer, _ = process.receive()
+            except Refusal as refusal:
+                raise Refusal("compile_error", f"The build did not finish. {refusal}") from None
+            if "error" in answer:
+                raise Refusal("compile_error", answer["error"].removeprefix("BuildError: "))
+            facts = process.scratch / "facts.json"
+            facts.write_text(json.dumps(answer["result"]["functions"]))
+            publish(process.scratch / answer["result"]["binary"], binary)
+            publish(facts, _facts_file(binary))
+        return binary
+
+    def facts(self, unit: Unit) -> dict[str, Any]:
+        """What the back end read from each function of the unit's binary."""
+        return json.loads(_facts_file(self.build(unit)).read_text())
+
+
+def _facts_file(binary: Path) -> Path:
+    return binary.with_suffix(".facts-1.json")  # The number changes with the meaning of the facts.

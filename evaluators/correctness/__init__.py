@@ -1,0 +1,1 @@
+"""Deciding whether a kernel computes what the reference does."""

@@ -1,0 +1,93 @@
+"""Comparing every element of a kernel's results with the reference's."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..remote import Remote, RemoteModel
+from ..results import Refusal
+from .oracle import Expected, Oracle, Target, as_real
+
+WOBBLE_MARGIN = 8
+FRUITLESS_RETRIES = 24  # Runs in a row that explain no element, after which near ties are ruled out.
+
+
+def fetch_results(model: RemoteModel, results: dict[str, Any], expected: Expected) -> dict[str, Any]:
+    """Copy a kernel's results out of its process. Raises Refusal if they are not of the reference's form."""
+    if results.keys() != expected.keys():
+        raise Refusal("wrong", f"It returned {', '.join(results) or 'nothing'}, not {', '.join(expected)}.")
+    for name, value in results.items():
+        if _form(value) != _form(expected[name].own):
+            raise Refusal("wrong", f"{name} is {_form(value)}, not {_form(expected[name].own)}.")
+    return {name: model.fetch(value) if isinstance(value, Remote) else value for name, value in results.items()}
+
+
+def compare(results: dict[str, Any], expected: Expected, oracle: Oracle, inputs: list[Any]) -> None:
+    """Raises Refusal, saying where, unless rounding, conditioning or a near tie explains every difference."""
+    for name, target in expected.items():
+        if target.own is None:
+            continue
+        got = _tensor(results[name])
+        if target.exact is not None and _is_plainly_right(got, target.exact, target):
+            continue
+        right = _tensor(target.own) if target.exact is None else target.exact
+        off = _differs(got, right, target)
+        if off.any() and target.exact is not None:
+            others = [_tensor(each[name]) for each in oracle.wobbles(inputs) if name in each]
+            others = [other for other in others if other.shape == right.shape]
+            if others:
+                spread = torch.stack(others).amax(0) - torch.stack(others).amin(0)
+                off &= _differs(got, right, target, WOBBLE_MARGIN * spread.nan_to_num(0, 0, 0))
+        fruitless = 0
+        for other in oracle.other_choices(inputs) if off.any() else ():
+            before = int(off.sum())
+            if name in other and _tensor(other[name]).shape == right.shape:
+                off &= _differs(got, _tensor(other[name]), target)
+            fruitless = fruitless + 1 if int(off.sum()) == before else 0
+            if not off.any() or fruitless == FRUITLESS_RETRIES:
+                break
+        if off.any():
+            raise Refusal("wrong", _report(name, got, right, off, target))
+
+
+def _form(value: Any) -> str:
+    if isinstance(value, Tensor | Remote):
+        return f"a {str(value.dtype)[6:]} tensor of shape {tuple(value.shape)}"
+    return "None" if value is None else f"a Python {type(value).__name__}"
+
+
+def _tensor(value: Any) -> Tensor:
+    if isinstance(value, int):
+        return torch.tensor(max(-(2**63), min(value, 2**63 - 1)))
+    tensor = as_real(value)
+    return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor  # Poison is neither 0 nor 1.
+
+
+def _is_plainly_right(got: Tensor, exact: Tensor, target: Target) -> bool:
+    """The common case in few passes. Any infinity or NaN fails it, and is left to `_differs`."""
+    excess = (got.to(exact.dtype) - exact).abs_().sub_(exact.abs(), alpha=target.tolerance)
+    return not got.numel() or float(excess.max()) <= target.tolerance * target.scale
+
+
+def _differs(got: Tensor, right: Tensor, target: Target, extra: Tensor | float = 0.0) -> Tensor:
+    if target.exact is None:
+        return got != right
+    tiny = torch.finfo(got.dtype).tiny  # Subnormal results have no relative precision.
+    step = tiny * torch.finfo(got.dtype).eps if got.dtype == torch.float16 else tiny
+    got, right = got.double(), right.double()
+    close = (got - right).abs() <= target.tolerance * (right.abs() + target.scale) + extra + step
+    return ~torch.where(right.isfinite(), close, (got == right) | (got.isnan() & right.isnan()))
+
+
+def _report(name: str, got: Tensor, right: Tensor, off: Tensor, target: Target) -> str:
+    error = (got.double() - right.double()).abs().nan_to_num(torch.inf)
+    worst = torch.unravel_index(torch.where(off, error, -1).argmax(), off.shape) if off.ndim else ()
+    where = f"{name}[{', '.join(str(int(i)) for i in worst)}]" if worst else name
+    text = f"{where} is {got[worst].item():.9g}, not {right[worst].item():.9g}"
+    if target.exact is not None:
+        text += f" (allowed error {target.tolerance * (abs(right[worst].item()) + target.scale):.2g})"
+    text += f"; {int(off.sum()):,} of {off.numel():,} elements are off."
+    if got[worst].isnan() and not right[worst].isnan():
+        text += " Memory that was never written, or lies outside a tensor, also reads as NaN here."
+    return text

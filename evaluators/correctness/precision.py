@@ -1,0 +1,113 @@
+"""Running a reference in another precision, with control over its near ties.
+
+`model.double()` is not enough: an `x.float()` inside the model undoes it. And wherever the reference chooses
+(argmax, top-k, a threshold, rounding), a more exact run may choose otherwise, which is no rounding error. So
+the choices of the reference's own run are recorded, and the exact run repeats them, or is nudged off them.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map
+
+from ..probe import Interceptor
+
+_RANKING = {"argmax", "argmin", "max", "min", "topk", "sort", "kthvalue", "median", "cummax", "cummin"}
+_COMPARING = {"gt", "ge", "lt", "le", "eq", "ne"}
+_ROUNDING = {"floor", "ceil", "round", "trunc", "sign"}
+_COMPLEX = {torch.float32: torch.complex64, torch.float64: torch.complex128}
+
+Nudge = Callable[[Tensor], Tensor]  # Gives a value in [-1, 1] for each element.
+
+
+def _kind_of_choice(func: Any, args: tuple, kwargs: dict) -> str | None:
+    name = func.overloadpacket.__name__
+    if not args or not isinstance(args[0], Tensor) or not args[0].is_floating_point() or "out" in kwargs:
+        return None
+    if name in _RANKING and (name.startswith("arg") or len(func._schema.returns) == 2):
+        return "ranking"
+    if name in _COMPARING:
+        return "comparing"
+    to_integer = name == "_to_copy" and not _is_inexact(kwargs.get("dtype") or torch.float32)
+    return "rounding" if name in _ROUNDING or to_integer else None
+
+
+def _is_inexact(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
+class Recording(Interceptor):
+    """Notes the values behind each choice."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.choices: list[tuple] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        if _kind_of_choice(func, args, kwargs or {}):
+            self.choices.append(tuple(each.clone() if isinstance(each, Tensor) else each for each in args))
+        return func(*args, **(kwargs or {}))
+
+
+class Promoting(Interceptor):
+    """Runs every operator in `dtype`, casts included.
+
+    With no `nudge` it makes the `recorded` choices. With one, it chooses on its own values, each moved by up
+    to a few times the error that the recorded run had there.
+    """
+
+    def __init__(self, dtype: torch.dtype, recorded: list[tuple], nudge: Nudge | None = None) -> None:
+        super().__init__()
+        self._dtype, self._nudge = dtype, nudge
+        self._recorded: Iterator[tuple] = iter(recorded)
+
+    def promoted(self, value: Any) -> Any:
+        if isinstance(value, torch.dtype) and _is_inexact(value):
+            return _COMPLEX[self._dtype] if value.is_complex else self._dtype
+        return value.to(self.promoted(value.dtype)) if isinstance(value, Tensor) else value
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        args, kwargs = tree_map(self.promoted, (args, kwargs or {}))
+        if not (kind := _kind_of_choice(func, args, kwargs or {})):
+            return tree_map(self.promoted, func(*args, **(kwargs or {})))
+        recorded = tree_map(self.promoted, next(self._recorded, None))
+        if recorded is None or recorded[0].shape != args[0].shape or len(recorded) != len(args):
+            recorded = args  # An earlier choice has led this run down another path.
+        chosen_on = (self._nudged(kind, args, recorded[0], self._nudge), *args[1:]) if self._nudge else recorded
+        result = func(*chosen_on, **(kwargs or {}))
+        if isinstance(result, Tensor) or not args[0].ndim:
+            return result
+        given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False))
+        dim, indices = (given | (kwargs or {})).get("dim", -1), result[1]
+        where = indices if indices.ndim == args[0].ndim else indices.unsqueeze(dim)
+        return args[0].gather(dim, where).view(indices.shape), indices
+
+    @staticmethod
+    def _nudged(kind: str, args: tuple, recorded: Tensor, nudge: Nudge) -> Tensor:
+        x = args[0]
+        if not x.numel():
+            return x
+        error = (x - recorded).abs().nan_to_num(0, 0, 0).max()
+        reach = 3 * error + 4 * torch.finfo(torch.float32).eps * x.abs().nan_to_num(0, 0, 0) + 1e-300
+        if kind == "ranking":
+            return x + reach * nudge(x)
+        # Exact equality in float64 is no accident of rounding: it is a zero from a ReLU, or a maximum itself.
+        return torch.where(x == (args[1] if kind == "comparing" else x.round()), x, x + reach * nudge(x))
+
+
+class SameEpsilon(TorchFunctionMode):
+    """RMSNorm's default epsilon follows the dtype, so a promoted run would compute another function."""
+
+    def __init__(self, epsilon: float) -> None:
+        super().__init__()
+        self._epsilon = epsilon
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        kwargs = kwargs or {}
+        if func in (F.rms_norm, torch.rms_norm) and (*args[3:], kwargs.get("eps"))[0] is None:
+            args, kwargs = args[:3], kwargs | {"eps": self._epsilon}
+        return func(*args, **kwargs)

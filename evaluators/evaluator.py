@@ -1,0 +1,207 @@
+"""From a kernel file to its evaluation. This process holds the right answers and the clock, and runs no kernel."""
+
+import contextlib
+import sys
+from collections.abc import Generator
+from functools import cached_property
+from statistics import geometric_mean, median
+from typing import Self
+
+import torch
+
+from ..conf import EvalConfig, UsageError
+from ..runtime.compiler import cache_folder
+from ..tasks import TaskSpec
+from ..tasks.screen import machine_memory
+from ..tasks.task import Task
+from .backends import load_backend
+from .baselines import Baselines
+from .builder import MAX_UNITS, Builder
+from .correctness.checker import MOST_REPEATS, Checker, blaming
+from .correctness.trials import unseen_trials
+from .isolation.nursery import Nursery
+from .isolation.process import Limits, Process
+from .remote import RemoteModel, as_machine_fault, distrusting
+from .results import Cell, Evaluation, Job, Profile, Refusal, Timing
+from .rules import check_rules
+from .tensors import Writer
+from .timing import roofline
+from .timing.race import KERNEL, Race, Times, joined, speedup
+from .workload import Workload
+
+TF32_TOLERANCE, BFLOAT16_TOLERANCE = 4e-3, 3e-2  # What a matrix product on inputs so rounded needs.
+CLEAR_LOSS = 0.8  # Of the cell's elite.
+SEARCH_BATCH, QUOTED_BATCH = 0.008, 0.02  # Seconds.
+FIRST_ROUNDS, MORE_ROUNDS, CHALLENGE_ROUNDS = 2, 3, 7
+QUOTED_PROCESSES, QUOTED_ROUNDS = 6, 8  # Where a process's pages lie changes its speed, so there are several.
+SLOW_CALL = 0.1  # Seconds, beyond which a call averages out its own noise and fewer rounds do.
+
+
+class Evaluator:
+    """Raises UsageError for a task or a machine that cannot be used, and RunError if the machine fails later."""
+
+    def __init__(self, spec: TaskSpec, config: EvalConfig | None = None, backend: str = "cpp") -> None:
+        if sys.platform != "linux":
+            raise UsageError("Kernels are checked and timed on Linux only. On Windows, use WSL 2.")
+        self._spec, self._backend_name = spec, backend
+        self._backend = load_backend(backend)
+        self._backend.toolchain()
+        self.hardware = f"{self._backend.hardware()}, {torch.get_num_threads()} threads"
+        self._nursery = Nursery(torch.get_num_threads())  # It imports PyTorch while the trials are drawn.
+        try:
+            self._prepare(config or EvalConfig())
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._nursery.close()
+
+    def _prepare(self, config: EvalConfig) -> None:
+        task = Task(self._spec)
+        tf32 = TF32_TOLERANCE if config.tf32 or task.allow_tf32 else 0.0
+        tolerance = max(config.tolerance or task.tolerance or 0.0, tf32)
+        precision = "medium" if tolerance >= BFLOAT16_TOLERANCE else "high" if tolerance >= TF32_TOLERANCE else "highest"
+        self._workloads = [Workload(each, tolerance, config.allow_constant_output) for each in task.workloads()]
+        self._trials = [trial for workload in self._workloads for trial in workload.trials]
+        self._trials += unseen_trials(self._workloads[0].task, tolerance)
+        seconds = config.timeout or max(20, 300 * sum(workload.rough_seconds for workload in self._workloads))
+        self._limits = Limits(int(config.memory_gb * 2**30) if config.memory_gb else machine_memory() // 2, seconds)
+        self._builder = Builder(self._backend_name, self._nursery, machine_memory())
+        compiles = "compile" in config.baselines
+        self._baselines = [Baselines(each, self._trusted, precision, compiles) for each in self._workloads]
+
+    def build(self, source: str) -> Evaluation | None:
+        """Compile what a kernel file declares, or give the evaluation that refuses it. Safe from any thread."""
+        try:
+            check_rules(source)
+            with self._candidate(source) as (_, units):
+                pass
+            for unit in units:
+                self._builder.build(unit)
+        except Refusal as refusal:
+            return self._refused(refusal)
+        return None
+
+    @contextlib.contextmanager
+    def between_timings(self) -> Generator[None]:
+        """While builds run, torch.compile may work too."""
+        with contextlib.ExitStack() as stack:
+            for baselines in self._baselines:
+                stack.enter_context(baselines.compiling())
+            yield
+
+    def evaluate(self, job: Job) -> Evaluation:
+        return self.build(job.source) or self.judge(job)
+
+    def judge(self, job: Job) -> Evaluation:
+        """Check, describe and time a kernel file that has been built. It needs the machine to itself."""
+        try:
+            with self._candidate(job.source) as (kernel, _):
+                checker = Checker(kernel)
+                coverage = checker.check(self._trials, MOST_REPEATS * (4 if job.bars is None else 1))
+                cell, profile = self._describe(kernel, checker.operators)
+                if job.bars is None:
+                    pairs = zip(self._workloads, self._baselines, strict=True)
+                    times = [self._time_to_quote(job.source, *pair) for pair in pairs]
+                else:
+                    times = self._time_for_search(kernel, job.bars.get(cell, 0.0))
+        except Refusal as refusal:
+            return self._refused(refusal)
+        timings = tuple(self._timing(*each, profile) for each in zip(self._workloads, times, strict=True))
+        notes = [baselines.note for baselines in self._baselines if baselines.note][:1]
+        if any(timing.bound_share > 1.25 for timing in timings):
+            notes.append(
+                "It is faster than the machine's peaks allow for the reference's work, and passed a timing with "
+                "every result kept: it skips work that the result does not need."
+            )
+        return Evaluation("ok", "", cell, timings, profile, coverage, tuple(notes), self.hardware)
+
+    @cached_property
+    def peaks(self) -> roofline.Peaks:
+        if not (peaks := roofline.read_peaks(file := roofline.peaks_file())):
+            model = self._trusted()
+            with model.process, as_machine_fault():
+                peaks = roofline.Peaks(**model.request("measure_peaks", cache_folder()))
+            roofline.save_peaks(peaks, file)
+        return peaks
+
+    def _refused(self, refusal: Refusal) -> Evaluation:
+        return Evaluation(refusal.status, str(refusal), hardware=self.hardware)
+
+    def _trusted(self) -> RemoteModel:
+        return RemoteModel(Process(self._nursery, Limits(machine_memory())), self._builder)
+
+    @contextlib.contextmanager
+    def _candidate(self, source: str) -> Generator[tuple[RemoteModel, list]]:
+        with Process(self._nursery, self._limits) as process:
+            kernel = RemoteModel(process, self._builder)
+            with blaming("loading the file"):
+                units = kernel.request("load_kernel", self._backend_name, source, self._spec, self._builder.readable)
+            if not isinstance(units, list) or len(units) > MAX_UNITS:
+                raise Refusal("rejected", f"It asked for more than the limit of {MAX_UNITS} builds.")
+            yield kernel, units
+
+    def _describe(self, kernel: RemoteModel, operators: list[str]) -> tuple[Cell, Profile]:
+        workload = self._workloads[0]
+        with blaming(workload.trials[0].name):
+            kernel.adopt(workload.oracle)
+            arguments = Writer(kernel.process.arena).put_all(workload.trials[0].inputs)
+            seen = kernel.request("profile", arguments, 1 if workload.rough_seconds > SLOW_CALL else 5)
+        with distrusting():
+            launches = [(unit, str(name)) for unit, name in seen["launches"]]
+            facts = [self._builder.facts(seen["units"][unit])[name] for unit, name in set(launches)]
+            profile = Profile(tuple(name for _, name in launches), tuple(operators), min(1, float(seen["own_share"])))
+        memory, parallelism = self._backend.levels(facts)
+        compute = 0 if not launches else 1 if operators else 2 if len(launches) > 1 else 3
+        return (memory, compute, parallelism), profile
+
+    def _time_for_search(self, kernel: RemoteModel, bar: float) -> list[Times]:
+        """A clear loser gets two rounds. A challenger is timed again, and only that second figure counts."""
+        races = [
+            Race(workload, {KERNEL: kernel, **baselines.sides(wait=False, fresh=False)}, SEARCH_BATCH)
+            for workload, baselines in zip(self._workloads, self._baselines, strict=True)
+        ]
+        times = [race.run(FIRST_ROUNDS) for race in races]
+        if geometric_mean(speedup(each, "eager").high for each in times) < CLEAR_LOSS * bar:
+            return times
+        if bar:
+            times = [joined([first, race.run(MORE_ROUNDS)]) for first, race in zip(times, races, strict=True)]
+            if geometric_mean(speedup(each, "eager").median for each in times) <= bar:
+                return times
+        times = [race.run(CHALLENGE_ROUNDS) for race in races]
+        for workload, race, each in zip(self._workloads, races, times, strict=True):
+            if median(each[KERNEL]) < self.peaks.bound(workload.bytes, workload.flops)[0]:
+                race.audit(median(each[KERNEL]), self.peaks)
+        return times
+
+    def _time_to_quote(self, source: str, workload: Workload, baselines: Baselines) -> Times:
+        parts: list[Times] = []
+        is_slow = workload.rough_seconds > SLOW_CALL
+        processes, rounds = (2, 4) if is_slow else (QUOTED_PROCESSES, QUOTED_ROUNDS)
+        for _ in range(processes):
+            sides = baselines.sides(wait=True, fresh=True)
+            with self._candidate(source) as (kernel, _):
+                race = Race(workload, {KERNEL: kernel, **sides}, QUOTED_BATCH)
+                parts.append(race.run(rounds))
+                if len(parts) == processes:
+                    race.audit(median(joined(parts)[KERNEL]), self.peaks)
+        return joined(parts)
+
+    def _timing(self, workload: Workload, times: Times, profile: Profile) -> Timing:
+        seconds = {name: median(each) for name, each in times.items()}
+        return Timing(
+            workload.task.label,
+            seconds,
+            {name: speedup(times, name) for name in times if name != KERNEL},
+            len(times[KERNEL]),
+            "warm" if workload.slides else "cold",
+            self.peaks.bound(workload.bytes, workload.flops)[0] / seconds[KERNEL],
+            self.peaks.bottleneck(workload.bytes, workload.flops, seconds[KERNEL], profile.own_share),
+        )

@@ -1,0 +1,1 @@
+"""Processes that run untrusted code: starting, confining, watching and ending them."""

@@ -1,0 +1,206 @@
+"""One child, as the evaluator sees it: suspended except while it works on a request, and watched meanwhile."""
+
+import contextlib
+import ctypes
+import fcntl
+import json
+import math
+import mmap
+import os
+import pickle
+import select
+import shutil
+import signal
+import socket
+import stat
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from ...tasks.screen import machine_memory
+from ..results import Refusal
+from .channel import HEADER, framed
+from .nursery import Nursery
+from .sandbox import MAX_FILE_BYTES
+
+MAX_MESSAGE_BYTES = 16 << 20
+MAX_SCRATCH_FILES = 2000
+WATCH_EVERY = 0.1  # Seconds. Longer than a timed batch, so that watching does not disturb one.
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory: int  # Resident bytes. An address-space limit would be simpler, but CUDA cannot live under one.
+    seconds: float = math.inf  # Of running time, over all requests.
+    threads: int = 64 + 4 * (os.cpu_count() or 1)
+
+
+class Process:
+    """Raises Refusal when the child dies, talks nonsense or passes a limit."""
+
+    def __init__(self, nursery: Nursery, limits: Limits) -> None:
+        self._nursery, self._limits = nursery, limits
+        self._line, theirs = socket.socketpair()
+        self._line.setblocking(False)
+        self._unread = bytearray()
+        self._spent = self._watched = 0.0
+        self._exit_code: int | None = None
+        shared = os.memfd_create("arena", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
+        try:
+            os.ftruncate(shared, machine_memory())  # Pages cost nothing until they are touched.
+            fcntl.fcntl(shared, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+            self.arena = mmap.mmap(shared, 0)
+            self.pid, self.scratch = nursery.fork(theirs.fileno(), shared)
+        finally:
+            os.close(shared)
+            theirs.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def send(self, message: object) -> None:
+        """Leave a message for the child, and let it run."""
+        data = memoryview(framed(pickle.dumps(message)))
+        self._started = time.perf_counter()
+        while data:
+            with contextlib.suppress(BlockingIOError):
+                try:
+                    data = data[self._line.send(data) :]
+                except ConnectionError:
+                    raise self._death() from None
+            self.resume()
+            if data:
+                self._wait(select.POLLOUT)
+
+    def receive(self) -> tuple[dict[str, Any], float]:
+        """The child's answer, and the seconds since `send` by this process's clock. Suspends the child."""
+        (size,) = HEADER.unpack(self._take(HEADER.size))
+        body = self._take(size) if size <= MAX_MESSAGE_BYTES else b""
+        seconds = time.perf_counter() - self._started
+        self.suspend()
+        self._spent += seconds
+        self._started = time.perf_counter()
+        if self._spent - self._watched > WATCH_EVERY or self._spent > self._limits.seconds:
+            self._watch()
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(answer := json.loads(body), dict):
+                return answer, seconds
+        raise Refusal("rejected", "The kernel wrote to the evaluator's own channel.")
+
+    @property
+    def has_answered(self) -> bool:
+        return self._poll(select.POLLIN, 0)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def suspend(self) -> None:
+        self._signal(signal.SIGSTOP)
+        deadline = time.perf_counter() + 1
+        while self._status().get("State", "T")[0] in "RS" and time.perf_counter() < deadline:
+            os.sched_yield()
+
+    def read_memory(self, address: int, target: int, size: int) -> None:
+        """Copy from the suspended child, which thus has no say in what is read. Raises OSError."""
+        while size:
+            local, remote = (ctypes.c_size_t * 2)(target, size), (ctypes.c_size_t * 2)(address, size)
+            one, none = ctypes.c_ulong(1), ctypes.c_ulong(0)
+            if (done := _libc.process_vm_readv(self.pid, local, one, remote, one, none)) <= 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            address, target, size = address + done, target + done, size - done
+
+    def cores(self) -> set[int]:
+        """The cores that the child's threads may run on."""
+        cores: set[int] = set()
+        for thread in Path(f"/proc/{self.pid}/task").iterdir():
+            with contextlib.suppress(ProcessLookupError):
+                cores |= os.sched_getaffinity(int(thread.name))
+        return cores
+
+    def close(self) -> int:
+        if self._exit_code is None:
+            self._exit_code = -signal.SIGKILL
+            self._line.close()
+            self._exit_code = self._nursery.end(self.pid)
+            shutil.rmtree(self.scratch, ignore_errors=True)
+        return self._exit_code
+
+    def _take(self, size: int) -> bytes:
+        while len(self._unread) < size:
+            self._wait(select.POLLIN)
+            try:
+                data = self._line.recv(1 << 16)
+            except ConnectionError:
+                data = b""
+            if not data:
+                raise self._death()
+            self._unread += data
+            if time.perf_counter() - self._started + self._spent - self._watched > 2 * WATCH_EVERY:
+                self._watch()  # A child that trickles bytes never lets the wait run out.
+        taken, self._unread = bytes(self._unread[:size]), self._unread[size:]
+        return taken
+
+    def _wait(self, event: int) -> None:
+        while not self._poll(event, WATCH_EVERY):
+            self._watch()
+
+    def _poll(self, event: int, seconds: float) -> bool:
+        poll = select.poll()
+        poll.register(self._line, event)
+        return bool(poll.poll(1000 * seconds))
+
+    def _watch(self) -> None:
+        limits, status = self._limits, self._status()
+        self._watched = self._spent + time.perf_counter() - self._started
+        if self._watched > limits.seconds:
+            raise Refusal("timeout", f"It ran for more than the limit of {limits.seconds:.3g} s.")
+        if int(status.get("VmRSS", "0").split()[0]) * 1024 > limits.memory:
+            raise Refusal("runtime_error", f"It used more than the limit of {limits.memory / 2**30:.3g} GiB of memory.")
+        if int(status.get("Threads", "0")) > limits.threads:
+            raise Refusal("rejected", f"It started more than the limit of {limits.threads} threads.")
+        written = 0
+        for count, size in enumerate(_file_sizes(self.scratch)):
+            written += size
+            if count >= MAX_SCRATCH_FILES or written >= MAX_FILE_BYTES:
+                raise Refusal("rejected", "It wrote more than the limit of 256 MiB or 2,000 files.")
+
+    def _status(self) -> dict[str, str]:
+        with contextlib.suppress(OSError):
+            lines = Path(f"/proc/{self.pid}/status").read_text(errors="replace").split("\n")
+            return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+        return {}
+
+    def _signal(self, number: int) -> None:
+        if self._exit_code is None:
+            with contextlib.suppress(ProcessLookupError):  # It has not yet made its group, or it has died.
+                os.killpg(self.pid, number)
+
+    def _death(self) -> Refusal:
+        output = self._last_output()
+        code = self.close()
+        how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+        return Refusal("runtime_error", f"Its process {how}." + (f" Its last output:\n{output}" if output else ""))
+
+    def _last_output(self) -> str:
+        # The child owns this file, and may have put a link to a secret or an endless pipe in its place.
+        with contextlib.suppress(OSError):
+            handle = os.open(self.scratch / "output", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            with os.fdopen(handle, "rb") as file:
+                if stat.S_ISREG((facts := os.fstat(handle)).st_mode):
+                    file.seek(max(0, facts.st_size - 1000))
+                    return file.read(1000).decode(errors="replace").strip()
+        return ""
+
+
+def _file_sizes(folder: Path) -> Iterator[int]:
+    for parent, folders, files in os.walk(folder):
+        for name in folders + files:
+            with contextlib.suppress(OSError):
+                yield Path(parent, name).lstat().st_size

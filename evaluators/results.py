@@ -1,0 +1,134 @@
+"""What an evaluator is asked, and what it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from statistics import geometric_mean
+from typing import Any, Literal, Self
+
+Status = Literal["ok", "unmeasured", "compile_error", "runtime_error", "timeout", "wrong", "rejected"]
+Cell = tuple[int, int, int]
+
+AXES = {
+    "memory": ("scalar", "vector", "streamed", "register-tiled"),
+    "compute": ("library", "mixed", "staged", "fused"),
+    "parallelism": ("serial", "static", "dynamic", "cooperative"),
+}
+MAX_REASON = 4000
+
+
+def cell_name(cell: Cell) -> str:
+    return "/".join(levels[level] for levels, level in zip(AXES.values(), cell, strict=True))
+
+
+class Refusal(Exception):
+    """The candidate is at fault."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(reason if len(reason) <= MAX_REASON else reason[:MAX_REASON] + " [cut]")
+        self.status: Status = status
+
+
+@dataclass(frozen=True)
+class Job:
+    """A kernel file to evaluate.
+
+    `bars` holds the fitness to beat in each filled cell: a clear loser is timed briefly, and a challenger
+    twice. None asks for the long measurement, in fresh processes, that a user can quote.
+    """
+
+    source: str
+    bars: Mapping[Cell, float] | None = None
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """A median and its 95% confidence interval."""
+
+    median: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One workload's measurement."""
+
+    workload: str
+    seconds: dict[str, float]  # A call's time: "kernel" and each baseline.
+    speedup: dict[str, Ratio]  # By baseline.
+    rounds: int
+    caches: Literal["warm", "cold"]
+    bound_share: float  # The least time that the machine's peaks allow, over the kernel's time.
+    bottleneck: str
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What one call was seen to do."""
+
+    launches: tuple[str, ...]  # The kernel's own functions.
+    torch_ops: tuple[str, ...]  # PyTorch operators that compute or copy.
+    own_share: float  # The part of the call's time that its own functions take.
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much was checked."""
+
+    calls: int
+    unseen_shapes: int  # Those that the kernel ran on.
+    declined: tuple[str, ...]  # Trials on which it raised NotImplementedError.
+    tolerance: float  # On the task's own inputs, relative to the output's scale.
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    status: Status
+    reason: str = ""
+    cell: Cell | None = None
+    timings: tuple[Timing, ...] = ()
+    profile: Profile | None = None
+    coverage: Coverage | None = None
+    notes: tuple[str, ...] = field(default=())
+    hardware: str = ""
+
+    @property
+    def speedup(self) -> dict[str, float | None] | None:
+        """By baseline, as the geometric mean over the workloads. None where nothing was measured."""
+        if not self.timings:
+            return None
+        return {name: ratio.median if (ratio := self.ratio(name)) else None for name in ("eager", "compile")}
+
+    @property
+    def fitness(self) -> float:
+        """What candidates are ranked by: the speed-up over eager, or zero."""
+        return ratio.median if (ratio := self.ratio("eager")) else 0.0
+
+    @property
+    def beats_pytorch(self) -> bool:
+        """Faster than every baseline that was timed, by more than the measurement's doubt and by 2% at least."""
+        ratios = [ratio for name in ("eager", "compile") if (ratio := self.ratio(name))]
+        return bool(ratios) and all(ratio.low > 1 and ratio.median > 1.02 for ratio in ratios)
+
+    def ratio(self, baseline: str) -> Ratio | None:
+        ratios = [timing.speedup[baseline] for timing in self.timings if baseline in timing.speedup]
+        if not ratios or len(ratios) < len(self.timings):
+            return None
+        return Ratio(*map(geometric_mean, zip(*((r.median, r.low, r.high) for r in ratios), strict=True)))
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict` followed by a trip through JSON."""
+
+        def tupled(values: dict[str, Any]) -> dict[str, Any]:
+            return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+
+        def timing(values: dict[str, Any]) -> Timing:
+            return Timing(**values | {"speedup": {name: Ratio(**r) for name, r in values["speedup"].items()}})
+
+        parts: dict[str, Any] = {
+            "timings": tuple(map(timing, values["timings"])),
+            "profile": values["profile"] and Profile(**tupled(values["profile"])),
+            "coverage": values["coverage"] and Coverage(**tupled(values["coverage"])),
+        }
+        return cls(**tupled(values) | parts)

@@ -1,0 +1,1 @@
+"""Measuring a kernel against its baselines, by a clock that it cannot reach."""

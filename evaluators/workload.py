@@ -1,0 +1,64 @@
+"""One of a task's shapes, ready to judge kernels on."""
+
+import contextlib
+import time
+from typing import Any
+
+from torch.utils.flop_counter import flop_registry
+
+from ..tasks.draws import Draws, copied, tensors_in
+from ..tasks.screen import CONSTANT_HINT, screen
+from ..tasks.task import Task, TaskError
+from .correctness.oracle import is_finite
+from .correctness.trials import workload_trials
+from .probe import Interceptor
+from .timing.feed import SlidingFeed
+
+USELESS_NOISE = 0.25  # With an error this large in the reference, zeros would pass.
+
+
+class Workload:
+    """Raises TaskError if no kernel could be judged on the task."""
+
+    def __init__(self, task: Task, least_tolerance: float, allow_constant_output: bool) -> None:
+        screen(task, allow_constant_output)
+        self.task, self.draws = task, Draws(task)
+        self.trials = workload_trials(task, least_tolerance)
+        plain = self.trials[0]
+        self.oracle = plain.oracle
+        floats = [target for target in plain.expected.values() if target.exact is not None]
+        if floats and min(target.noise for target in floats) > USELESS_NOISE and not allow_constant_output:
+            raise TaskError(
+                f"The output of the task {task.spec.name} is mostly rounding error, and so hardly depends on its "
+                f"input. {CONSTANT_HINT}"
+            )
+        model = task.model()
+        with _Counting() as counting:
+            outputs = task.run(model, copied(plain.inputs))
+        started = time.perf_counter()
+        task.run(model, copied(plain.inputs))
+        self.rough_seconds = time.perf_counter() - started
+        self.flops = counting.flops
+        self.bytes = sum(each.nbytes for each in tensors_in([plain.inputs, self.oracle.weights, outputs]))
+        self.slides = self._can_slide()
+
+    def _can_slide(self) -> bool:
+        """Whether a SlidingFeed's windows are inputs that the reference takes, and leaves alone."""
+        if not self.draws.free or self.oracle.changed_inputs:
+            return False
+        with contextlib.suppress(TaskError):
+            slid = self.oracle.expect(SlidingFeed(self.draws, 2).inputs(1))
+            return is_finite(slid) or not is_finite(self.trials[0].expected)
+        return False
+
+
+class _Counting(Interceptor):
+    """Counts the arithmetic of matrix products, convolutions and attention, by PyTorch's own formulas."""
+
+    flops = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if formula := flop_registry.get(func.overloadpacket):
+            self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        return result
