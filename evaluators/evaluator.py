@@ -22,7 +22,7 @@ from .correctness.trials import unseen_trials
 from .isolation.nursery import Nursery
 from .isolation.process import Limits, Process
 from .remote import RemoteModel, as_machine_fault, distrusting
-from .results import Cell, Evaluation, Job, Profile, Refusal, Timing
+from .results import Cell, Evaluation, Job, Profile, Refusal, SearchSpace, Timing
 from .rules import check_rules
 from .tensors import Writer
 from .timing import roofline
@@ -88,6 +88,14 @@ class Evaluator:
         except Refusal as refusal:
             return self._refused(refusal)
         return None
+
+    def search_space(self, source: str) -> SearchSpace:
+        """What a kernel file offers for tuning. Its `allowed` is candidate code, so it runs in a sandbox too."""
+        with contextlib.suppress(Refusal), self._candidate(source) as (kernel, _), distrusting():
+            found = kernel.request("settings")
+            choices = {name: list(values) for name, values in dict(found["choices"]).items()}
+            return SearchSpace(dict(found["params"]), choices, [dict(each) for each in found["allowed"]])
+        return SearchSpace({}, {}, [])
 
     @contextlib.contextmanager
     def between_timings(self) -> Generator[None]:

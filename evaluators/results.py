@@ -1,7 +1,7 @@
 """What an evaluator is asked, and what it answers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Any, Literal, Self
 
@@ -38,6 +38,15 @@ class Job:
 
     source: str
     bars: Mapping[Cell, float] | None = None
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """A kernel file's PARAMS and CHOICES, and the settings that its `allowed` accepts."""
+
+    params: dict[str, Any]
+    choices: dict[str, list[Any]]
+    allowed: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -89,7 +98,7 @@ class Evaluation:
     timings: tuple[Timing, ...] = ()
     profile: Profile | None = None
     coverage: Coverage | None = None
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
     hardware: str = ""
 
     @property

@@ -2,8 +2,11 @@
 
 import collections
 import gc
+import itertools
+import math
 import mmap
 import os
+import random
 import sys
 import tempfile
 import time
@@ -27,6 +30,7 @@ from .tensors import Slot, describe
 from .timing.roofline import measure_peaks
 
 RECENT_RESULTS = 8
+MAX_SETTINGS = 4096
 
 
 def serve(channel: Channel, arena: int, scratch: Path) -> None:
@@ -54,7 +58,8 @@ class Worker:
         """Confine this process and run a kernel file. Gives what the file has asked to be built."""
         self._backend = self._confined(backend, readable, may_spawn=False)
         self._launches = self._backend.attach(self._request_build)
-        self._model_class = run_module(source, "kernel", spec.helpers).ModelNew
+        self._module = run_module(source, "kernel", spec.helpers)
+        self._model_class = self._module.ModelNew
         self._dtype = spec.dtype and getattr(torch, spec.dtype)
         return self._launches.units
 
@@ -73,6 +78,19 @@ class Worker:
     def measure_peaks(self, cache: Path) -> dict[str, Any]:
         os.environ["KERNELQD_CACHE"] = str(cache)
         return asdict(measure_peaks())
+
+    def settings(self) -> dict[str, Any]:
+        """The kernel file's PARAMS, and up to MAX_SETTINGS combinations of its CHOICES that it allows."""
+        params, choices = getattr(self._module, "PARAMS", {}), getattr(self._module, "CHOICES", {})
+        choices = {name: list(values) for name, values in choices.items() if name in params}
+        if math.prod(map(len, choices.values())) <= MAX_SETTINGS:
+            rows = list(itertools.product(*choices.values()))
+        else:
+            pick = random.Random(0).choice
+            rows = [tuple(map(pick, choices.values())) for _ in range(MAX_SETTINGS)]
+        allowed = getattr(self._module, "allowed", lambda params: True)
+        combinations = [params | dict(zip(choices, row, strict=True)) for row in rows]
+        return {"params": params, "choices": choices, "allowed": list(filter(allowed, combinations))}
 
     def construct(self, arguments: list[Any], shapes: dict[str, tuple[int, ...]]) -> list[str]:
         """Make the model. Gives the names of the reference's weights that have no place in it."""

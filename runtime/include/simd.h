@@ -3,6 +3,7 @@
 //   each<4>(n, [&](auto j) { store(y, j, exp(load(x, j))); });
 //
 // Only the compiler's own vector types are used. <immintrin.h> alone would double the time of a build.
+// A kernel's parameters arrive as macros, so the only names in capitals here are LANES, INF, QNAN and SIMD_*.
 #pragma once
 
 #include <omp.h>
@@ -55,21 +56,21 @@ SIMD_INLINE vec padded(vec v, Whole, float) { return v; }
 SIMD_INLINE vec padded(vec v, Part j, float fill) { return select(inside(j), v, splat(fill)); }
 
 // Calls `body` with each position of [begin, end). The tail is a Part, so no size needs special care.
-template <int UNROLL = 1, class Body>
+template <int Unroll = 1, class Body>
 SIMD_INLINE __attribute__((flatten)) void each(long begin, long end, Body body) {
     long at = begin;
-    for (; at + UNROLL * LANES <= end; at += UNROLL * LANES) {
+    for (; at + Unroll * LANES <= end; at += Unroll * LANES) {
 #pragma GCC unroll 16
-        for (int slot = 0; slot < UNROLL; slot++) body(Whole{at + slot * LANES, slot});
+        for (int slot = 0; slot < Unroll; slot++) body(Whole{at + slot * LANES, slot});
     }
-    if constexpr (UNROLL * LANES > 1) {
+    if constexpr (Unroll * LANES > 1) {
 #pragma GCC unroll 1
         for (; at < end; at += LANES) body(Part{at, end - at < LANES ? int(end - at) : LANES});
     }
 }
 
-template <int UNROLL = 1, class Body>
-SIMD_INLINE void each(long n, Body body) { each<UNROLL>(0, n, body); }
+template <int Unroll = 1, class Body>
+SIMD_INLINE void each(long n, Body body) { each<Unroll>(0, n, body); }
 
 SIMD_INLINE long min(long a, long b) { return a < b ? a : b; }
 SIMD_INLINE long ceil_div(long a, long b) { return (a + b - 1) / b; }

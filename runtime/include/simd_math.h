@@ -34,7 +34,7 @@ SIMD_INLINE vec rsqrt(vec x) { return 1.0f / sqrt(x); }
 
 namespace detail {
 
-constexpr float LN2_HIGH = 0.693359375f, LN2_LOW = -2.12194440e-4f;  // n * LN2_HIGH is exact
+constexpr float ln2_high = 0.693359375f, ln2_low = -2.12194440e-4f;  // n * ln2_high is exact
 
 template <class... Rest>
 SIMD_INLINE vec horner(vec x, float highest, Rest... rest) {
@@ -46,7 +46,7 @@ SIMD_INLINE vec horner(vec x, float highest, Rest... rest) {
 // x = n ln 2 + r, with n whole and |r| <= ln(2) / 2. Adding 1.5 * 2^23 rounds away the fraction.
 SIMD_INLINE vec reduce_ln2(vec x, vec& n) {
     n = (x * 1.44269504f + 0x1.8p23f) - 0x1.8p23f;
-    return (x - n * LN2_HIGH) - n * LN2_LOW;
+    return (x - n * ln2_high) - n * ln2_low;
 }
 
 // x * 2^n for whole n in [-252, 254].
@@ -85,7 +85,7 @@ SIMD_INLINE vec log(vec x) {
     vec n = __builtin_convertvector(power, vec) - select(subnormal, splat(23), vec{});
     vec tail = f * f * detail::horner(f, -0.0782337785f, 0.13004832f, -0.132087961f, 0.141634688f, -0.166111499f,
                                       0.200030163f, -0.250015229f, 0.333333075f, -0.499999881f);
-    vec y = (tail + n * detail::LN2_LOW + f) + n * detail::LN2_HIGH;
+    vec y = (tail + n * detail::ln2_low + f) + n * detail::ln2_high;
     y = select(x == INF, x, y);
     return select(x > 0.0f, y, select(x == 0.0f, splat(-INF), splat(QNAN)));
 }

@@ -7,15 +7,15 @@ namespace detail {
 typedef unsigned short shorts __attribute__((vector_size(LANES * 2)));
 typedef signed char bytes __attribute__((vector_size(LANES)));
 
-template <class V>
-SIMD_INLINE V read(const void* p) {
-    V v;
+template <class Vector>
+SIMD_INLINE Vector read(const void* p) {
+    Vector v;
     __builtin_memcpy(&v, p, sizeof v);
     return v;
 }
 
-template <class V>
-SIMD_INLINE void write(void* p, V v) { __builtin_memcpy(p, &v, sizeof v); }
+template <class Vector>
+SIMD_INLINE void write(void* p, Vector v) { __builtin_memcpy(p, &v, sizeof v); }
 
 }  // namespace detail
 
@@ -24,6 +24,13 @@ SIMD_INLINE void store(float* p, vec v) { detail::write(p, v); }
 
 SIMD_INLINE mask load(const bool* p) { return __builtin_convertvector(detail::read<detail::bytes>(p), mask) != 0; }
 SIMD_INLINE void store(bool* p, mask m) { detail::write(p, __builtin_convertvector(m & 1, detail::bytes)); }
+
+// 64-bit integers as floats, which is exact up to 2^24.
+SIMD_INLINE vec load(const long* p) {
+    vec v;
+    for (int i = 0; i < LANES; i++) v[i] = float(p[i]);
+    return v;
+}
 
 SIMD_INLINE vec load(const bfloat16* p) {
     return vec(__builtin_convertvector(detail::read<detail::shorts>(p), bits) << 16);
@@ -64,27 +71,27 @@ SIMD_INLINE void store(half* p, vec v) {
 #endif
 }
 
-template <class T>
-SIMD_INLINE auto load(const T* p, Whole j) { return load(p + j.at); }
+template <class Element>
+SIMD_INLINE auto load(const Element* p, Whole j) { return load(p + j.at); }
 
-template <class T, class V>
-SIMD_INLINE void store(T* p, Whole j, V v) { store(p + j.at, v); }
+template <class Element, class Vector>
+SIMD_INLINE void store(Element* p, Whole j, Vector v) { store(p + j.at, v); }
 
 // Lanes past the end are read as zero and are not written.
-template <class T>
-SIMD_INLINE auto load(const T* p, Part j) {
+template <class Element>
+SIMD_INLINE auto load(const Element* p, Part j) {
     if (j.count == LANES) return load(p + j.at);
-    T copy[LANES] = {};
-    __builtin_memcpy(copy, p + j.at, j.count % unsigned(LANES) * sizeof(T));
+    Element copy[LANES] = {};
+    __builtin_memcpy(copy, p + j.at, j.count % unsigned(LANES) * sizeof(Element));
     return load(copy);
 }
 
-template <class T, class V>
-SIMD_INLINE void store(T* p, Part j, V v) {
+template <class Element, class Vector>
+SIMD_INLINE void store(Element* p, Part j, Vector v) {
     if (j.count == LANES) return store(p + j.at, v);
-    T copy[LANES];
+    Element copy[LANES];
     store(copy, v);
-    __builtin_memcpy(p + j.at, copy, j.count % unsigned(LANES) * sizeof(T));
+    __builtin_memcpy(p + j.at, copy, j.count % unsigned(LANES) * sizeof(Element));
 }
 
 #if SIMD_AVX512
@@ -97,16 +104,16 @@ SIMD_INLINE void store(float* p, Part j, vec v) { __builtin_ia32_storeups512_mas
 // One element in every lane, and the first lane back to memory.
 SIMD_INLINE vec broadcast(const float* p) { return splat(*p); }
 SIMD_INLINE mask broadcast(const bool* p) { return mask{} - int(*p); }
-template <class T>
-SIMD_INLINE vec broadcast(const T* p) { return splat(load(p, Part{0, 1})[0]); }
+template <class Element>
+SIMD_INLINE vec broadcast(const Element* p) { return splat(load(p, Part{0, 1})[0]); }
 
 SIMD_INLINE void store_one(float* p, vec v) { *p = v[0]; }
-template <class T, class V>
-SIMD_INLINE void store_one(T* p, V v) { store(p, Part{0, 1}, v); }
+template <class Element, class Vector>
+SIMD_INLINE void store_one(Element* p, Vector v) { store(p, Part{0, 1}, v); }
 
 // A store that goes past the caches, where the CPU has one and the address is aligned. Call fence() afterwards.
-template <class T, class J, class V>
-SIMD_INLINE void stream(T* p, J j, V v) { store(p, j, v); }
+template <class Element, class Position, class Vector>
+SIMD_INLINE void stream(Element* p, Position j, Vector v) { store(p, j, v); }
 
 #if SIMD_AVX
 SIMD_INLINE void stream(float* p, Whole j, vec v) {
@@ -119,8 +126,8 @@ SIMD_INLINE void fence() {}
 #endif
 
 // Asks for the cache line at a position. An address past the end of a tensor is harmless.
-template <class T, class J>
-SIMD_INLINE void prefetch(const T* p, J j) { __builtin_prefetch(p + j.at, 0, 2); }
+template <class Element, class Position>
+SIMD_INLINE void prefetch(const Element* p, Position j) { __builtin_prefetch(p + j.at, 0, 2); }
 
 // Aligned working memory that lives until the end of its scope, and is used as a pointer.
 struct Scratch {
@@ -131,9 +138,9 @@ struct Scratch {
     operator float*() const { return data; }
 };
 
-template <class J>
-SIMD_INLINE vec load(const Scratch& s, J j) { return load(s.data + j.at); }
-template <class J>
-SIMD_INLINE void store(const Scratch& s, J j, vec v) { store(s.data + j.at, v); }
+template <class Position>
+SIMD_INLINE vec load(const Scratch& s, Position j) { return load(s.data + j.at); }
+template <class Position>
+SIMD_INLINE void store(const Scratch& s, Position j, vec v) { store(s.data + j.at, v); }
 
 }  // namespace simd

@@ -8,62 +8,62 @@
 namespace simd {
 
 struct Adding {
-    static constexpr float START = 0;
+    static constexpr float start = 0;
     static SIMD_INLINE vec join(vec a, vec b) { return a + b; }
 };
 
 struct Largest {
-    static constexpr float START = -INF;
+    static constexpr float start = -INF;
     static SIMD_INLINE vec join(vec a, vec b) { return maximum(a, b); }
 };
 
 struct Smallest {
-    static constexpr float START = INF;
+    static constexpr float start = INF;
     static SIMD_INLINE vec join(vec a, vec b) { return minimum(a, b); }
 };
 
 // All lanes of `v` joined, in every lane.
-template <class Op, int STEP = LANES / 2>
+template <class Op, int Step = LANES / 2>
 SIMD_INLINE vec across_lanes(vec v) {
-    if constexpr (STEP == 0) {
+    if constexpr (Step == 0) {
         return splat(v[0]);
     } else {
         vec swapped;
 #ifdef __clang__
-        for (int i = 0; i < LANES; i++) swapped[i] = v[i ^ STEP];
+        for (int i = 0; i < LANES; i++) swapped[i] = v[i ^ Step];
 #else
         mask order;
-        for (int i = 0; i < LANES; i++) order[i] = i ^ STEP;
+        for (int i = 0; i < LANES; i++) order[i] = i ^ Step;
         swapped = __builtin_shuffle(v, order);
 #endif
-        return across_lanes<Op, STEP / 2>(Op::join(v, swapped));
+        return across_lanes<Op, Step / 2>(Op::join(v, swapped));
     }
 }
 
-// UNROLL independent accumulators, which hide the latency of the join. Use the UNROLL of the loop.
-template <class Op, int UNROLL>
+// Unroll independent accumulators, which hide the latency of the join. Use the Unroll of the loop.
+template <class Op, int Unroll>
 struct Reduction {
-    vec slots[UNROLL];
+    vec slots[Unroll];
 
     SIMD_INLINE Reduction() {
 #pragma GCC unroll 16
-        for (int i = 0; i < UNROLL; i++) slots[i] = splat(Op::START);
+        for (int i = 0; i < Unroll; i++) slots[i] = splat(Op::start);
     }
 
-    template <class J>
-    SIMD_INLINE void add(vec v, J j) { slots[j.slot] = Op::join(slots[j.slot], padded(v, j, Op::START)); }
+    template <class Position>
+    SIMD_INLINE void add(vec v, Position j) { slots[j.slot] = Op::join(slots[j.slot], padded(v, j, Op::start)); }
 
     SIMD_INLINE vec result() const {
         vec v = slots[0];
 #pragma GCC unroll 16
-        for (int i = 1; i < UNROLL; i++) v = Op::join(v, slots[i]);
+        for (int i = 1; i < Unroll; i++) v = Op::join(v, slots[i]);
         return across_lanes<Op>(v);
     }
 };
 
-template <int UNROLL = 1> using Sum = Reduction<Adding, UNROLL>;
-template <int UNROLL = 1> using Max = Reduction<Largest, UNROLL>;
-template <int UNROLL = 1> using Min = Reduction<Smallest, UNROLL>;
+template <int Unroll = 1> using Sum = Reduction<Adding, Unroll>;
+template <int Unroll = 1> using Max = Reduction<Largest, Unroll>;
+template <int Unroll = 1> using Min = Reduction<Smallest, Unroll>;
 
 // Threads that share one reduction. Make it before the parallel region; inside, every thread makes the same calls.
 struct Team {
@@ -75,11 +75,11 @@ struct Team {
     SIMD_INLINE bool leads() const { return omp_get_thread_num() == 0; }
 
     // Every thread's result joined, in the same order on all of them.
-    template <class Op, int UNROLL>
-    SIMD_INLINE vec result(const Reduction<Op, UNROLL>& mine) const {
+    template <class Op, int Unroll>
+    SIMD_INLINE vec result(const Reduction<Op, Unroll>& mine) const {
         partial[omp_get_thread_num() * 16] = mine.result()[0];
 #pragma omp barrier
-        vec v = splat(Op::START);
+        vec v = splat(Op::start);
         for (int i = 0; i < omp_get_num_threads(); i++) v = Op::join(v, splat(partial[i * 16]));
 #pragma omp barrier
         return v;

@@ -1,0 +1,51 @@
+"""The MAP-Elites grid: the fittest right kernel of each kind."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from ribs.archives import GridArchive
+
+from ..evaluators import AXES, Cell
+from .records import Candidate
+
+SHARPNESS = 8  # An elite 10% behind the best is drawn about half as often.
+UNIFORM_SHARE = 0.15  # Of parents are drawn from all cells alike.
+
+
+class Grid:
+    def __init__(self, candidates: Iterable[Candidate] = ()) -> None:
+        sizes = [len(levels) for levels in AXES.values()]
+        self._archive = GridArchive(solution_dim=1, dims=sizes, ranges=[(-0.5, size - 0.5) for size in sizes])
+        self._candidates: dict[int, Candidate] = {}
+        for candidate in candidates:
+            self.tell(candidate)
+
+    def __len__(self) -> int:
+        return len(self._archive)
+
+    def tell(self, candidate: Candidate) -> bool:
+        """Whether the candidate took its cell. Only a right, measured kernel can."""
+        evaluation = candidate.evaluation
+        if not (evaluation and evaluation.status == "ok" and evaluation.cell):
+            return False
+        if not self._archive.add_single([candidate.id], candidate.fitness, evaluation.cell)["status"]:
+            return False
+        known = self._candidates | {candidate.id: candidate}
+        self._candidates = {int(number): known[int(number)] for (number,) in self._archive.data("solution")}
+        return True
+
+    def elites(self) -> list[Candidate]:
+        """The fittest first."""
+        return sorted(self._candidates.values(), key=lambda elite: -elite.fitness)
+
+    def bars(self) -> dict[Cell, float]:
+        """The fitness to beat in each filled cell."""
+        data = self._archive.data(["measures", "objective"], return_type="tuple")
+        return {(int(m), int(c), int(p)): float(fitness) for (m, c, p), fitness in zip(*data, strict=True)}
+
+    def ask(self, rng: np.random.Generator) -> list[Candidate]:
+        """Every elite, in the order to try them as parents: mostly by fitness, and sometimes by chance alone."""
+        elites = self.elites()
+        sharpness = 0 if rng.random() < UNIFORM_SHARE else SHARPNESS
+        keys = [sharpness * np.log(elite.fitness) + rng.gumbel() for elite in elites]
+        return [elites[i] for i in np.argsort(keys)[::-1]]

@@ -1,0 +1,40 @@
+"""The store's format. Append only: a released step is never edited, so that every stored run keeps opening."""
+
+from collections.abc import Callable
+
+from sqlite_utils import Database
+
+APPLICATION_ID = 0x6B716431  # Marks the file as a store. Its format is SQLite's user_version.
+
+
+def _first_tables(db: Database) -> None:
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    db.table("facts").create({"name": str, "value": str}, pk="name")
+    texts = dict.fromkeys(("mutator", "parents", "summary", "genes", "digest", "source"), str)
+    db.table("candidates").create({"id": int, **texts}, pk="id").create_index(["digest"])
+    db.table("evaluations").create(
+        {"id": int, "candidate": int, "purpose": str, "seconds": float, "cell": str, "fitness": float, "result": str},
+        pk="id",
+        foreign_keys=[("candidate", "candidates", "id")],
+    ).create_index(["candidate"])
+    db.table("calls").create(
+        {"id": int, "candidate": int, "model": str, "prompt_tokens": int, "reply_tokens": int, "usd": float}
+        | {"prompt": str, "reply": str},
+        pk="id",
+        foreign_keys=[("candidate", "candidates", "id")],
+    )
+
+
+STEPS: list[Callable[[Database], None]] = [_first_tables]  # Step n makes format n + 1.
+
+
+def format_of(db: Database) -> int:
+    return db.execute("PRAGMA user_version").fetchone()[0]
+
+
+def migrate(db: Database) -> None:
+    """Each step is applied whole or not at all."""
+    while (version := format_of(db)) < len(STEPS):
+        with db.atomic():
+            STEPS[version](db)
+            db.execute(f"PRAGMA user_version = {version + 1}")

@@ -1,0 +1,190 @@
+"""All of a run's state. Each record is committed as it arrives."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Generator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, Self
+
+from sqlite_utils import Database
+
+from ..conf import Config, UsageError
+from ..evaluators import Evaluation
+from ..tasks import TaskSpec
+from . import folder as folders
+from .records import Best, Call, Candidate, Proposal
+
+# "search" is a candidate's first evaluation, "again" a later one that ranks it, and "confirm" the winner's.
+Purpose = Literal["search", "again", "confirm"]
+
+_CANDIDATES = """
+    SELECT c.id, c.mutator, c.parents, c.summary, c.genes, e.result
+    FROM candidates c LEFT JOIN evaluations e ON e.id = (SELECT max(id) FROM evaluations WHERE candidate = c.id)
+"""
+_ELITES = """
+    SELECT candidate FROM (
+        SELECT candidate, max(fitness) FROM evaluations
+        WHERE id IN (SELECT max(id) FROM evaluations GROUP BY candidate)
+            AND cell IS NOT NULL AND json_extract(result, '$.hardware') = ?
+        GROUP BY cell
+    )
+"""
+
+
+class Store:
+    def __init__(self, folder: Path, db: Database, lock: BinaryIO | None = None) -> None:
+        self.folder, self._db, self._lock = folder, db, lock
+
+    @classmethod
+    def create(cls, folder: Path, config: Config, task: TaskSpec) -> Self:
+        """Raises UsageError rather than touch a folder that holds anything."""
+        folders.require_free(folder)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"Cannot make the run folder {folder}: {error.strerror}.") from None
+        lock = folders.take_lock(folder)
+        store = cls(folder, folders.open_to_write(folder), lock)
+        store.set(config=asdict(config), task=asdict(task))
+        return store
+
+    @classmethod
+    def open(cls, folder: Path, to_write: bool = False) -> Self:
+        """Raises UsageError for what is no run, is damaged, is of a newer format or already has a writer."""
+        store = cls(folder, folders.open_to_read(folder))
+        if store.get("task") is None:
+            raise UsageError(f"The run in {folder} was stopped before it began. Delete it and start again.")
+        if not to_write:
+            return store
+        store.close()
+        lock = folders.take_lock(folder)
+        return cls(folder, folders.open_to_write(folder), lock)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._db.close()
+        if self._lock:
+            self._lock.close()
+
+    @contextlib.contextmanager
+    def atomic(self) -> Generator[None]:
+        with self._db.atomic():
+            yield
+
+    def get(self, name: str, default: Any = None) -> Any:
+        row = self._db.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
+        return json.loads(row[0]) if row else default
+
+    def set(self, **facts: Any) -> None:
+        with self.atomic():
+            for name, value in facts.items():
+                self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
+
+    @property
+    def config(self) -> Config:
+        return Config.from_dict(self.get("config"))
+
+    @property
+    def task(self) -> TaskSpec:
+        return TaskSpec.from_dict(self.get("task"))
+
+    @property
+    def state(self) -> Literal["running", "stopped", "finished"]:
+        if not self._lock and folders.is_live(self.folder):
+            return "running"
+        return "finished" if self.get("finished") else "stopped"
+
+    def add_candidate(self, proposal: Proposal, call: Call | None = None) -> Candidate:
+        """A reply is stored together with the candidate that came of it."""
+        row = asdict(proposal) | {"digest": _digest(proposal.source)}
+        with self.atomic():
+            number = self._insert("candidates", row)
+            if call:
+                self._insert("calls", asdict(call) | {"candidate": number})
+        return self.candidate(number)
+
+    def add_evaluation(self, candidate: int, evaluation: Evaluation, purpose: Purpose, seconds: float) -> None:
+        """`seconds` is how long the run has been going, over all resumes."""
+        cell = evaluation.cell if evaluation.status == "ok" else None
+        row = {"candidate": candidate, "purpose": purpose, "seconds": seconds, "result": asdict(evaluation)}
+        with self.atomic():
+            self._insert("evaluations", row | {"cell": cell, "fitness": evaluation.fitness})
+            self.set(seconds=seconds)
+
+    def candidate(self, number: int) -> Candidate:
+        if not 0 < number < 2**63 or not (found := self._candidates("c.id = ?", number)):
+            raise UsageError(f"The run in {self.folder} has no candidate {number}.")
+        return found[0]
+
+    def candidates(self) -> list[Candidate]:
+        return self._candidates("true")
+
+    def pending(self) -> list[Candidate]:
+        return self._candidates("e.id IS NULL")
+
+    def children(self, parent: int, limit: int) -> list[Candidate]:
+        """The latest that have been evaluated."""
+        latest = "SELECT id FROM candidates WHERE parents = ? ORDER BY id DESC LIMIT ?"
+        return self._candidates(f"c.id IN ({latest}) AND e.id IS NOT NULL", json.dumps([parent]), limit)
+
+    def elites(self) -> list[Candidate]:
+        """The fittest right candidate of each cell on the run's present hardware, the fittest first."""
+        elites = self._candidates(f"c.id IN ({_ELITES})", self.get("hardware"))
+        return sorted(elites, key=lambda elite: -elite.fitness)
+
+    def best(self) -> Best | None:
+        """The confirmed winner, if nothing has been evaluated since. Else the fittest so far."""
+        last = self._db.execute("SELECT candidate, purpose, cell FROM evaluations ORDER BY id DESC LIMIT 1").fetchone()
+        is_confirmed = bool(last and last[1] == "confirm" and last[2])
+        best = self.candidate(last[0]) if is_confirmed else next(iter(self.elites()), None)
+        return Best(best, best.evaluation, is_confirmed) if best and best.evaluation else None
+
+    def source(self, candidate: int) -> str:
+        return self._db.execute("SELECT source FROM candidates WHERE id = ?", [candidate]).fetchone()[0]
+
+    def find(self, source: str) -> int | None:
+        """The first candidate with this text."""
+        return self._db.execute("SELECT min(id) FROM candidates WHERE digest = ?", [_digest(source)]).fetchone()[0]
+
+    def call_behind(self, candidate: int) -> Call | None:
+        rows = self._db.table("calls").rows_where("candidate = ?", [candidate], select=", ".join(Call.__annotations__))
+        return next((Call(**row) for row in rows), None)
+
+    def count_evaluated(self) -> int:
+        return self._db.execute("SELECT count(DISTINCT candidate) FROM evaluations").fetchone()[0]
+
+    def spending(self) -> tuple[int, float | None]:
+        """LLM calls, and their cost: None if that of any is unknown."""
+        calls, priced, usd = self._db.execute("SELECT count(*), count(usd), total(usd) FROM calls").fetchone()
+        return calls, usd if priced == calls else None
+
+    def _insert(self, table: str, row: dict[str, Any]) -> int:
+        values = [json.dumps(each) if isinstance(each, dict | tuple) else _storable(each) for each in row.values()]
+        marks = ", ".join("?" * len(row))
+        return self._db.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks})", values).lastrowid or 0
+
+    def _candidates(self, where: str, *values: Any) -> list[Candidate]:
+        rows = self._db.execute(f"{_CANDIDATES} WHERE {where} ORDER BY c.id", values).fetchall()
+        return [
+            Candidate(
+                number, mutator, tuple(json.loads(parents)), summary, json.loads(genes),
+                result and Evaluation.from_dict(json.loads(result)),
+            )
+            for number, mutator, parents, summary, genes, result in rows
+        ]
+
+
+def _storable(value: Any) -> Any:
+    """A reply can hold half of a surrogate pair, which is not UTF-8."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+
+def _digest(source: str) -> str:
+    return hashlib.sha256(_storable(source).encode()).hexdigest()

@@ -1,0 +1,36 @@
+"""`export`: a candidate as a package, after one more check."""
+
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from ..archive import Store
+from ..conf import RunError
+from ..evaluators import Job
+from .describe import speedups
+from .terminal import console, say
+
+
+def export(args: Namespace) -> int:
+    with Store.open(Path(args.run)) as store:
+        best = store.best()
+        if args.candidate is None and not best:
+            raise RunError(f"The run in {store.folder} has no right kernel to export.")
+        candidate = best.candidate if best and args.candidate is None else store.candidate(args.candidate)
+        spec, config, source = store.task, store.config, store.source(candidate.id)
+    from ..evaluators.evaluator import Evaluator
+    from ..export import check_target, write_package
+
+    check_target(folder := Path(args.to), args.name)
+    status = console(stderr=True).status(f"Checking candidate {candidate.id} again", refresh_per_second=2)
+    with status, Evaluator(spec, config.eval, config.backend) as evaluator:
+        evaluation = evaluator.evaluate(Job(source))
+    if evaluation.status != "ok":
+        raise RunError(f"Candidate {candidate.id} was not exported: {evaluation.status}. {evaluation.reason}")
+    origin = f"candidate {candidate.id} of the run {Path(args.run).absolute().name}, made by {candidate.mutator}"
+    write_package(folder, args.name, spec, source, evaluation, origin)
+    say(f"Exported candidate {candidate.id} to {folder}: {speedups(evaluation)}", "bold")
+    if not evaluation.beats_pytorch:
+        say("It does not beat PyTorch.", "yellow")
+    say(f"\nNext:\n  pip install {shlex.quote(str(folder.absolute()))}\n  from {args.name} import ModelNew")
+    return 0

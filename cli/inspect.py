@@ -1,0 +1,90 @@
+"""`inspect`: what a run holds. It changes nothing, and works on a live run."""
+
+import math
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rich.syntax import Syntax
+
+from ..archive import Candidate, Store
+from ..conf import UsageError
+from ..evaluators import AXES, cell_name
+from .describe import as_json, print_evaluation, print_result, speedups
+from .terminal import console, plain, print_json, print_table, say
+
+CELLS = math.prod(map(len, AXES.values()))
+
+
+def inspect(args: Namespace) -> int:
+    with Store.open(Path(args.run)) as store:
+        if args.what is None:
+            _summary(store, args.json)
+        elif args.what == "candidates":
+            _candidates(store.candidates(), args.json)
+        elif args.what.isdecimal():
+            _one(store, store.candidate(int(args.what)), args.json)
+        else:
+            raise UsageError(f"Cannot inspect {args.what}. Give `candidates`, or a candidate's number.")
+    return 0
+
+
+def _summary(store: Store, json: bool) -> None:
+    elites, best, (calls, usd) = store.elites(), store.best(), store.spending()
+    state, evaluations = store.state, store.count_evaluated()
+    if json:
+        found = best and {"id": best.candidate.id, "speedup": best.evaluation.speedup, "confirmed": best.is_confirmed}
+        counts = {"evaluations": evaluations, "cells": {"filled": len(elites), "total": CELLS}}
+        print_json({"state": state, "task": store.task.name, **counts, "best": found, "llm": {"calls": calls, "usd": usd}})
+        return
+    cost = f", {calls} LLM calls ({'price unknown' if usd is None else f'${usd:.2f}'})" if calls else ""
+    say(f"{store.task.name}, {state}: {evaluations} evaluations, {len(elites)} of {CELLS} cells filled{cost}\n")
+    print_result(store)
+    if elites:
+        say("\nElites:")
+        _candidates(elites, json=False)
+
+
+def _candidates(candidates: list[Candidate], json: bool) -> None:
+    if json:
+        print_json([_row(candidate) for candidate in candidates])
+        return
+
+    def cells(candidate: Candidate) -> list[str]:
+        start = [str(candidate.id), ",".join(map(str, candidate.parents)), candidate.mutator]
+        if not (evaluation := candidate.evaluation):
+            return [*start, "pending", "", candidate.summary]
+        if evaluation.cell:
+            return [*start, f"{evaluation.fitness:.2f}x", cell_name(evaluation.cell), candidate.summary]
+        return [*start, evaluation.status, "", " ".join(evaluation.reason.split())[:120]]
+
+    print_table(["id", "from", "mutator", "vs eager", "/".join(AXES), "what"], map(cells, candidates))
+
+
+def _one(store: Store, candidate: Candidate, json: bool) -> None:
+    source, evaluation, call = store.source(candidate.id), candidate.evaluation, store.call_behind(candidate.id)
+    if json:
+        more = {"source": source, "evaluation": evaluation and as_json(evaluation), "call": call and asdict(call)}
+        print_json(_row(candidate) | more)
+        return
+    if console().is_terminal:
+        console().print(Syntax(plain(source), "python", background_color="default", word_wrap=True))
+    else:
+        say(source)
+    parents = f" from {', '.join(map(str, candidate.parents))}" if candidate.parents else ""
+    say(f"Candidate {candidate.id}, by {candidate.mutator}{parents}: {candidate.summary}", "bold")
+    say(f"{evaluation.status} {speedups(evaluation)}".rstrip() if evaluation else "pending")
+    if evaluation:
+        print_evaluation(evaluation)
+
+
+def _row(candidate: Candidate) -> dict[str, Any]:
+    evaluation = candidate.evaluation
+    return {
+        "id": candidate.id,
+        "parents": candidate.parents,
+        "mutator": candidate.mutator,
+        "summary": candidate.summary,
+        **{name: getattr(evaluation, name, None) for name in ("status", "cell", "speedup")},
+    }

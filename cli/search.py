@@ -1,0 +1,75 @@
+"""`search` and `resume`."""
+
+import re
+import signal
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from ..archive import Store
+from ..conf import Config, RunError, UsageError
+from ..conf.compose import compose, key_of
+from ..tasks import TaskSpec, read_task
+from .describe import command_line, print_result
+from .main import INTERRUPTED
+from .progress import Progress
+from .terminal import complain, say
+
+# What a run's evaluations mean depends on these, so they hold for its whole life.
+_FIXED = ("task", "sizes", "dtype", "backend", "run_dir", "eval.tolerance", "eval.tf32")
+
+
+def search(args: Namespace) -> int:
+    config = compose(args.overrides)
+    if not config.task:
+        raise UsageError("Name a task: task=softmax, or task=my_layer.py. `kernelqd tasks` lists the built-in ones.")
+    return _run(read_task(config.task, config.sizes, config.dtype), config, None)
+
+
+def resume(args: Namespace) -> int:
+    for key in map(key_of, args.overrides):
+        if key in (*_FIXED, "eval") or key.startswith("sizes."):
+            raise UsageError(f"{key} cannot change within a run. Start a new one with start_from=[{args.run}].")
+    with Store.open(Path(args.run), to_write=True) as store:
+        say(f"Resuming {store.folder} after {store.count_evaluated()} evaluations, with the task as it was stored.")
+        return _run(store.task, compose(args.overrides, store.config), store)
+
+
+def _run(spec: TaskSpec, config: Config, store: Store | None) -> int:
+    status = 0
+    with Progress() as progress:
+        progress.stage("Loading PyTorch")
+        from ..search.run import Run
+
+        run = Run(spec, config, progress, store)
+        try:
+            limits = ", ".join(f"{name}={value:g}" for name, value in asdict(config.budget).items() if value)
+            model = config.llm.model or config.llm.command or "none"
+            progress.say(f"Run folder: {run.store.folder}. Budget: {limits}. LLM: {model}.")
+            run.search()
+        except KeyboardInterrupt:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
+            status = INTERRUPTED
+        except RunError as error:
+            complain(str(error))
+            status = 1
+        finally:
+            run.close()
+    with run.store:
+        return _conclude(run.store, status)
+
+
+def _conclude(store: Store, status: int) -> int:
+    ending = store.get("finished") if not status else None
+    why = "Stopped" if not ending else f"Reached {ending}" if ending.startswith("budget") else ending.capitalize()
+    say(f"\n{why}: {store.count_evaluated()} evaluations, {len(store.elites())} cells filled.")
+    print_result(store)
+    best = store.best()
+    say("\nNext:")
+    if status:
+        say(f"  {command_line('resume', store.folder)}")
+    elif best and best.evaluation.beats_pytorch:
+        name = "fast_" + (re.sub(r"[^a-z0-9]+", "_", store.task.name.lower()).strip("_") or "kernel")
+        say(f"  {command_line('export', store.folder, '--to', store.folder / 'package', '--name', name)}")
+    say(f"  {command_line('inspect', store.folder)}")
+    return status or (0 if best else 1)

@@ -1,0 +1,181 @@
+"""From several traces of a reference to one Graph that holds for all their sizes."""
+
+import contextlib
+import inspect
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves, tree_unflatten
+
+from ...runtime.weights import named_weights
+from ...tasks.shapes import shape_knobs
+from ...tasks.task import Task
+from . import numbers
+from .graph import Call, Code, Dim, Graph, NotLowered, Value, is_literal, values_in
+from .emitter import Emitter
+from .operators import lower_operator
+from .trace import Trace, other_traces, trace
+
+MAX_NODES = 2000
+_VIEWS = {"view", "_unsafe_view", "reshape"}
+
+
+def read_graph(task: Task) -> Graph:
+    """The reference's graph, generic in as many of its sizes as can be followed. Raises NotLowered."""
+    base, knobs = trace(task), shape_knobs(task, weights_too=True)
+    if len(base.program.graph.nodes) > MAX_NODES:
+        raise NotLowered(f"the reference has more than the limit of {MAX_NODES} operations")
+    with contextlib.suppress(NotLowered):
+        return _Lowering([base, *other_traces(task, knobs)]).graph()
+    graph, followed = _Lowering([base]).graph(), []
+    for knob in knobs:
+        with contextlib.suppress(NotLowered):
+            graph = _Lowering([base, *other_traces(task, [*followed, knob])]).graph()
+            followed.append(knob)
+    return graph
+
+
+class _Lowering:
+    def __init__(self, traces: Sequence[Trace]) -> None:
+        self._traces = traces
+        self._emit = Emitter(len(traces))
+        self._made: dict[Node, Any] = {}
+        self._arguments: dict[str, Any] = {}
+        self._known = numbers.attributes(traces)
+
+    def graph(self) -> Graph:
+        program = self._traces[0].program
+        if any(spec.kind != OutputKind.USER_OUTPUT for spec in program.graph_signature.output_specs):
+            raise NotLowered("the reference changes its inputs or weights in place")
+        if any(isinstance(each, list | tuple | dict) for each in self._traces[0].inputs):
+            raise NotLowered("the reference takes a list or a dict of inputs")
+        graphs = [list(each.program.graph.nodes) for each in self._traces]
+        if len({tuple((node.op, str(node.target)) for node in nodes) for nodes in graphs}) > 1:
+            raise NotLowered("the reference takes another path at other sizes")
+        specs = iter(program.graph_signature.input_specs)
+        *body, outputs = zip(*graphs, strict=True)
+        for twins in body:
+            if twins[0].op == "placeholder":
+                self._made[twins[0]] = self._placeholder(twins, next(specs))
+            elif twins[0].users:
+                self._made[twins[0]] = self._operation(twins)
+        leaves = self._merged([node.args[0] for node in outputs], [])
+        result = tree_unflatten(leaves, program.call_spec.out_spec)
+        return Graph(self._emit.values, self._arguments, result, self._dim_names(), self._settings())
+
+    def _placeholder(self, twins: Sequence[Node], spec: Any) -> Any:
+        node, first = twins[0], self._traces[0]
+        if spec.kind == InputKind.USER_INPUT:
+            position, name = len(self._arguments), node.name
+            if not isinstance(first.inputs[position], torch.Tensor):
+                series = tuple(each.inputs[position] for each in self._traces)
+                varies = any(value != series[0] for value in series)
+                self._known += [(Code(name), series)] if varies else []
+                self._arguments[name] = Code(name) if varies else series[0]
+                return self._arguments[name]
+            value = self._arguments[name] = self._leaf("input", twins, name, detail=name)
+        elif spec.target in named_weights(first.model) or spec.kind in (InputKind.PARAMETER, InputKind.BUFFER):
+            name = "_".join(spec.target.split(".")[-2:])
+            value = self._leaf("weight", twins, name, detail=numbers.attribute_path(spec.target))
+        else:
+            tensors: list[Any] = [each.program.constants[spec.target] for each in self._traces]
+            if not isinstance(tensors[0], torch.Tensor) or tensors[0].numel() > 256:
+                raise NotLowered("the reference uses a large tensor that is neither an input nor a weight")
+            listed = self._merged([tensor.tolist() for tensor in tensors], [])
+            return self._leaf("call", twins, "constant", call=Call("torch.tensor", (listed,), {"dtype": tensors[0].dtype}))
+        self._known += numbers.dimensions([value])
+        return value
+
+    def _operation(self, twins: Sequence[Node]) -> Any:
+        node = twins[0]
+        if node.target is operator.getitem:
+            source, index = self._merged([each.args for each in twins], [])
+            if isinstance(source, tuple):
+                return source[index]
+            return self._leaf("call", twins, f"{source.name}_{index}", call=Call("getitem", (source, index), is_view=True))
+        if not isinstance(node.target, torch._ops.OpOverload) or node.target.namespace not in ("aten", "prims"):
+            raise NotLowered(f"the reference uses {node.target}")
+        name = node.target.overloadpacket.__name__
+        given = [self._made[each] for each in node.all_input_nodes]
+        operands = [each for each in given if isinstance(each, Value)]
+        args = self._merged_arguments(name, twins, operands)
+        kwargs = self._merged([dict(each.kwargs) for each in twins], operands)
+        function = "aten.reshape" if name in _VIEWS and isinstance(args[1], list) else str(node.target)
+        call = Call(function.removesuffix(".default"), tuple(args), kwargs, node.target.is_view)
+        examples = [each.meta.get("val") for each in twins]
+        with contextlib.suppress(NotLowered):
+            return lower_operator(self._emit, node, call, [_described(each) for each in _transposed(examples)])
+        return self._leaf("call", twins, node.name.strip("_"), call=call)
+
+    def _merged_arguments(self, name: str, twins: Sequence[Node], operands: list[Value]) -> list[Any]:
+        """A reshape can leave one size for PyTorch to work out."""
+        if name not in _VIEWS or not isinstance(twins[0].args[1], list):
+            return self._merged([each.args for each in twins], operands)
+        sizes = []
+        for series in zip(*(tree_leaves(each.args[1]) for each in twins), strict=True):
+            try:
+                sizes.append(self._merged(series, operands))
+            except NotLowered:
+                sizes.append(-1)
+        if sizes.count(-1) > 1:
+            raise NotLowered("a reshape depends on the sizes in a way that synthesis cannot follow")
+        return [operands[0], sizes]
+
+    def _merged(self, versions: Sequence[Any], operands: list[Value]) -> Any:
+        """One argument, from its version in each trace."""
+        first = versions[0]
+        if isinstance(first, Node):
+            if any(getattr(each, "name", None) != first.name for each in versions):
+                raise NotLowered("the reference takes another path at other sizes")
+            return self._made[first]
+        if isinstance(first, list | tuple | dict) and any(len(each) != len(first) for each in versions):
+            raise NotLowered("the reference takes another path at other sizes")
+        if isinstance(first, list | tuple):
+            return [self._merged(items, operands) for items in zip(*versions, strict=True)]
+        if isinstance(first, dict):
+            return {key: self._merged([each[key] for each in versions], operands) for key in first}
+        if all(repr(each) == repr(first) for each in versions):
+            return first
+        if not all(type(each) in (int, float) for each in versions):
+            raise NotLowered("the reference takes another path at other sizes")
+        return numbers.explain(tuple(versions), self._known + numbers.dimensions(operands))
+
+    def _leaf(self, op: str, twins: Sequence[Node], name: str, detail: Any = None, call: Call | None = None) -> Value:
+        examples: list[Any] = [each.meta.get("val") for each in twins]
+        is_tensor = isinstance(examples[0], torch.Tensor)
+        shape, dtype = _described(examples) if is_tensor else ((), None)
+        strides = tuple(examples[0].stride()) if is_tensor else None
+        return self._emit.add(Value(op, values_in([call.args, call.kwargs] if call else []), shape, dtype, name, detail, call, strides))
+
+    def _dim_names(self) -> dict[Dim, str]:
+        sizes = [each.task.sizes for each in self._traces]
+        series: dict[str, Any] = {name: tuple(each[name] for each in sizes) for name in reversed(sizes[0])}
+        return {dim: name for name, dim in series.items() if isinstance(dim[0], int)}
+
+    def _settings(self) -> dict[str, Any]:
+        given = []
+        for each in self._traces:
+            if each.task.module.Model.__init__ is torch.nn.Module.__init__:
+                return {}
+            bound = inspect.signature(each.task.module.Model).bind(*each.task.init_inputs())
+            bound.apply_defaults()
+            given.append(bound.arguments)
+        plain = {name: value for name, value in given[0].items() if is_literal(value)}
+        return {name: value for name, value in plain.items() if all(each[name] == value for each in given)}
+
+
+def _transposed(examples: list[Any]) -> list[list[Any]]:
+    """For each result of an operator, its example in each trace."""
+    return [list(each) for each in zip(*examples, strict=True)] if isinstance(examples[0], tuple | list) else [examples]
+
+
+def _described(examples: list[Any]) -> tuple[tuple[Dim, ...], torch.dtype]:
+    if not all(isinstance(each, torch.Tensor) and each.layout == torch.strided for each in examples):
+        raise NotLowered("the reference computes on something other than dense tensors")
+    if len({each.ndim for each in examples}) > 1 or not all(type(n) is int for each in examples for n in each.shape):
+        raise NotLowered("a shape in the reference depends on the data or changes rank with the sizes")
+    return tuple(zip(*(each.shape for each in examples), strict=True)), examples[0].dtype

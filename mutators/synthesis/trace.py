@@ -1,0 +1,71 @@
+"""Tracing the reference at several sizes, so that what depends on a size can be told from what is constant."""
+
+import contextlib
+import functools
+import io
+import logging
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from torch._decomp import decomposition_table
+from torch.export import ExportedProgram
+
+from ...tasks.shapes import Knob, prime_from, vary
+from ...tasks.task import Task
+from .graph import NotLowered
+
+# Operators that PyTorch's decompositions turn into pointwise steps and reductions. All others stay whole, so
+# that one which synthesis cannot lower is still a single call.
+DECOMPOSED = """
+    softmax _softmax log_softmax _log_softmax logsumexp layer_norm native_layer_norm rms_norm _fused_rms_norm
+    _native_batch_norm_legit_no_training cross_entropy_loss nll_loss_nd nll_loss mse_loss l1_loss smooth_l1_loss
+    huber_loss kl_div binary_cross_entropy_with_logits cosine_similarity broadcast_tensors expand_as type_as
+    gelu silu mish elu selu celu softplus leaky_relu hardtanh relu6 hardsigmoid hardswish log_sigmoid
+    log_sigmoid_forward threshold glu prelu _prelu_kernel masked_fill square rsub lerp addcmul addcdiv xlogy clip
+    multiply divide subtract true_divide negative absolute norm linalg_norm
+""".split()
+
+
+@dataclass(frozen=True)
+class Trace:
+    task: Task
+    model: nn.Module
+    inputs: list[Any]
+    program: ExportedProgram
+
+
+def trace(task: Task) -> Trace:
+    """Raises NotLowered."""
+    model, inputs = task.model(), task.inputs()
+    logging.disable(logging.CRITICAL)  # A failure prints the partial graph and pages of advice.
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            program = torch.export.export(model, tuple(inputs), strict=False).run_decompositions(_table())
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise NotLowered(f"torch.export cannot trace the reference ({type(error).__name__}: {cause})") from error
+    finally:
+        logging.disable(logging.NOTSET)
+    return Trace(task, model, inputs, program)
+
+
+def other_traces(task: Task, knobs: list[Knob]) -> list[Trace]:
+    """The reference with `knobs` smaller, and larger. Each gets sizes of its own, so that none can pass for another."""
+    choices: list[Callable[[Knob, int], list[int]]] = [
+        lambda knob, n: [prime_from(11, knobs.index(knob)), n // 2, n // 4],
+        lambda knob, n: [prime_from(n + 1, knobs.index(knob)), n * (2 + knobs.index(knob) % 2), n + 2],
+    ]
+    return [trace(vary(task, knobs, choice)) for choice in choices] if knobs else []
+
+
+@functools.cache
+def _table() -> dict[Any, Any]:
+    standard = torch.export.default_decompositions()
+    packets = [getattr(torch.ops.aten, name) for name in DECOMPOSED if hasattr(torch.ops.aten, name)]
+    operators = [getattr(packet, overload) for packet in packets for overload in packet.overloads()]
+    rules = {op: standard[op] if op in standard else decomposition_table.get(op) for op in operators}
+    return {op: rule for op, rule in rules.items() if rule}

@@ -1,0 +1,1 @@
+"""The search: a loop that keeps an evaluator busy with what the mutators propose, until a budget is spent."""

@@ -1,0 +1,36 @@
+"""Choosing the winner, and measuring it so that the figure can be quoted."""
+
+from collections.abc import Sequence
+
+from ..archive import Candidate, Store
+from ..evaluators import Job
+from ..evaluators.cluster import Cluster
+from .budget import Budget
+from .loop import Listener
+
+FINALISTS = 3
+FINALIST_REACH = 0.8  # Of the best fitness. A slower elite is not the winner, whatever the noise.
+
+
+def measure_again(candidates: Sequence[Candidate], store: Store, cluster: Cluster, budget: Budget) -> None:
+    futures = [cluster.submit(Job(store.source(candidate.id), bars={})) for candidate in candidates]
+    for candidate, future in zip(candidates, futures, strict=True):
+        store.add_evaluation(candidate.id, future.result(), "again", budget.seconds)
+
+
+def confirm(store: Store, cluster: Cluster, budget: Budget, listener: Listener) -> None:
+    """The best of many noisy figures is too high, so the one that is shown plays no part in the choice."""
+    if (best := store.best()) is None or best.is_confirmed:
+        return
+    finalists = [each for each in store.elites()[:FINALISTS] if each.fitness >= FINALIST_REACH * best.candidate.fitness]
+    if len(finalists) > 1:
+        listener.stage(f"Timing {len(finalists)} finalists again")
+        measure_again(finalists, store, cluster, budget)
+    while elites := store.elites():
+        winner = elites[0].id
+        listener.stage(f"Confirming candidate {winner} in fresh processes")
+        evaluation = cluster.submit(Job(store.source(winner))).result()
+        store.add_evaluation(winner, evaluation, "confirm", budget.seconds)
+        if evaluation.status == "ok":
+            return
+        listener.note(f"Candidate {winner} failed its last check. {evaluation.reason}")
