@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: run test setup lint format
 
 run: setup
-	$(BIN)/kernelqd search task=softmax budget=quick
+	$(BIN)/kernelqd search task=cross_entropy budget=quick
 
 # Kernels use every core, so the tests run one at a time.
 test: lint

@@ -40,8 +40,8 @@ class Grid:
 
     def bars(self) -> dict[Cell, float]:
         """The fitness to beat in each filled cell."""
-        data = self._archive.data(["measures", "objective"], return_type="tuple")
-        return {(int(m), int(c), int(p)): float(fitness) for (m, c, p), fitness in zip(*data, strict=True)}
+        pairs = zip(self._archive.data("measures"), self._archive.data("objective"), strict=True)
+        return {(int(m), int(c), int(p)): float(fitness) for (m, c, p), fitness in pairs}
 
     def ask(self, rng: np.random.Generator) -> list[Candidate]:
         """Every elite, in the order to try them as parents: mostly by fitness, and sometimes by chance alone."""

@@ -174,7 +174,11 @@ class Store:
         rows = self._db.execute(f"{_CANDIDATES} WHERE {where} ORDER BY c.id", values).fetchall()
         return [
             Candidate(
-                number, mutator, tuple(json.loads(parents)), summary, json.loads(genes),
+                number,
+                mutator,
+                tuple(json.loads(parents)),
+                summary,
+                json.loads(genes),
                 result and Evaluation.from_dict(json.loads(result)),
             )
             for number, mutator, parents, summary, genes, result in rows

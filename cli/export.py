@@ -13,10 +13,12 @@ from .terminal import console, say
 
 def export(args: Namespace) -> int:
     with Store.open(Path(args.run)) as store:
-        best = store.best()
-        if args.candidate is None and not best:
+        if args.candidate is not None:
+            candidate = store.candidate(args.candidate)
+        elif best := store.best():
+            candidate = best.candidate
+        else:
             raise RunError(f"The run in {store.folder} has no right kernel to export.")
-        candidate = best.candidate if best and args.candidate is None else store.candidate(args.candidate)
         spec, config, source = store.task, store.config, store.source(candidate.id)
     from ..evaluators.evaluator import Evaluator
     from ..export import check_target, write_package

@@ -36,7 +36,9 @@ def _summary(store: Store, json: bool) -> None:
     if json:
         found = best and {"id": best.candidate.id, "speedup": best.evaluation.speedup, "confirmed": best.is_confirmed}
         counts = {"evaluations": evaluations, "cells": {"filled": len(elites), "total": CELLS}}
-        print_json({"state": state, "task": store.task.name, **counts, "best": found, "llm": {"calls": calls, "usd": usd}})
+        print_json(
+            {"state": state, "task": store.task.name, **counts, "best": found, "llm": {"calls": calls, "usd": usd}}
+        )
         return
     cost = f", {calls} LLM calls ({'price unknown' if usd is None else f'${usd:.2f}'})" if calls else ""
     say(f"{store.task.name}, {state}: {evaluations} evaluations, {len(elites)} of {CELLS} cells filled{cost}\n")
@@ -63,7 +65,7 @@ def _candidates(candidates: list[Candidate], json: bool) -> None:
 
 
 def _one(store: Store, candidate: Candidate, json: bool) -> None:
-    source, evaluation, call = store.source(candidate.id), candidate.evaluation, store.call_behind(candidate.id)
+    source, evaluation, call = (store.source(candidate.id), candidate.evaluation, store.call_behind(candidate.id))
     if json:
         more = {"source": source, "evaluation": evaluation and as_json(evaluation), "call": call and asdict(call)}
         print_json(_row(candidate) | more)

@@ -14,7 +14,9 @@ def tasks(args: Namespace) -> int:
     if args.json:
         print_json(listed)
     else:
-        rows = ([each["name"], " ".join(f"{n}={v}" for n, v in each["sizes"].items()), each["summary"]] for each in listed)
+        rows = (
+            [each["name"], " ".join(f"{n}={v}" for n, v in each["sizes"].items()), each["summary"]] for each in listed
+        )
         print_table(["task", "sizes", "what"], rows)
     return 0
 

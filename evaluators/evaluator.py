@@ -67,7 +67,9 @@ class Evaluator:
         task = Task(self._spec)
         tf32 = TF32_TOLERANCE if config.tf32 or task.allow_tf32 else 0.0
         tolerance = max(config.tolerance or task.tolerance or 0.0, tf32)
-        precision = "medium" if tolerance >= BFLOAT16_TOLERANCE else "high" if tolerance >= TF32_TOLERANCE else "highest"
+        precision = (
+            "medium" if tolerance >= BFLOAT16_TOLERANCE else "high" if tolerance >= TF32_TOLERANCE else "highest"
+        )
         self._workloads = [Workload(each, tolerance, config.allow_constant_output) for each in task.workloads()]
         self._trials = [trial for workload in self._workloads for trial in workload.trials]
         self._trials += unseen_trials(self._workloads[0].task, tolerance)

@@ -133,7 +133,8 @@ class Evaluation:
             return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
 
         def timing(values: dict[str, Any]) -> Timing:
-            return Timing(**values | {"speedup": {name: Ratio(**r) for name, r in values["speedup"].items()}})
+            ratios: Any = {name: Ratio(**each) for name, each in values["speedup"].items()}
+            return Timing(**values | {"speedup": ratios})
 
         parts: dict[str, Any] = {
             "timings": tuple(map(timing, values["timings"])),

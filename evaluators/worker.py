@@ -131,14 +131,14 @@ class Worker:
 
     def profile(self, arguments: list[Any], calls: int) -> dict[str, Any]:
         """The launches of one call, and the part of its time that they take."""
-        inputs, shares, seen = self._views(arguments), [], []
+        inputs, shares, launches = self._views(arguments), [], []
         for _ in range(calls):
             with self._launches.recorded() as seen:
                 started = time.perf_counter()
                 self._forward(*inputs)
                 total = time.perf_counter() - started
             shares.append(sum(launch.seconds for launch in seen) / total)
-        launches = [[each.unit, each.name] for each in seen]
+            launches = [[launch.unit, launch.name] for launch in seen]
         return {"units": self._launches.units, "launches": launches, "own_share": sorted(shares)[calls // 2]}
 
     def arm(self, calls: list[list[Any]]) -> None:

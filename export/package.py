@@ -41,7 +41,13 @@ def check_target(folder: Path, name: str) -> None:
 def write_package(folder: Path, name: str, spec: TaskSpec, source: str, evaluation: Evaluation, origin: str) -> None:
     """The folder appears whole or not at all."""
     check_target(folder, name)
-    facts = {"name": name, "task": spec, "result": evaluation, "origin": origin, "modal": _reads_mode(Task(spec).model())}
+    facts = {
+        "name": name,
+        "task": spec,
+        "result": evaluation,
+        "origin": origin,
+        "modal": _reads_mode(Task(spec).model()),
+    }
     files = {
         "pyproject.toml": _TEMPLATES.get_template("pyproject.toml.jinja").render(facts),
         "README.md": _TEMPLATES.get_template("README.md.jinja").render(facts),

@@ -74,5 +74,7 @@ def _distance(a: Mapping[str, Any], b: Mapping[str, Any], space: SearchSpace) ->
     total = 0.0
     for name, values in space.choices.items():
         if (first := a.get(name)) != (second := b.get(name)):
-            total += 1 + (abs(values.index(first) - values.index(second)) / 3 if first in values and second in values else 0)
+            total += 1 + (
+                abs(values.index(first) - values.index(second)) / 3 if first in values and second in values else 0
+            )
     return total

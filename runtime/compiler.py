@@ -162,9 +162,7 @@ def _toolchain() -> str:
 
 def _run(command: list[str], folder: Path) -> str:
     environment = {**os.environ, "TMPDIR": str(folder), "LC_ALL": "C"}
-    done = subprocess.run(
-        command, cwd=folder, env=environment, capture_output=True, encoding="utf-8", errors="replace"
-    )
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
         message = done.stderr.replace(f"{INCLUDE}/", "").strip()
         raise BuildError(message or f"the compiler ended with status {done.returncode}")

@@ -67,7 +67,10 @@ class _Binding:
         self.forward: Callable[..., Any] | None = None
         weights = named_weights(model)
         args, kwargs = model._kernel_arguments
-        self._watched = [(_holder(model, name), name.rpartition(".")[2], each) for name, each in weights.items()]
+        self._watched: list[tuple[dict[str, Any], str, object]] = [
+            *((_holder(model, name), name.rpartition(".")[2], weight) for name, weight in weights.items()),
+            *((each._modules, name, child) for each in model.modules() for name, child in each.named_children()),
+        ]
         self._packed_from: list[tuple[torch.Tensor, int]] = []
         if not all(weight.is_cpu for weight in weights.values()):
             return
@@ -85,8 +88,8 @@ class _Binding:
         self.forward = kernel.forward
 
     def is_stale(self) -> bool:
-        for holder, name, weight in self._watched:
-            if holder.get(name) is not weight:
+        for holder, name, held in self._watched:
+            if holder.get(name) is not held:
                 return True
         for weight, version in self._packed_from:  # noqa: SIM110 - any() would add a generator to every call
             if weight._version != version:

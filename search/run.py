@@ -76,7 +76,7 @@ class Run:
         grid = Grid(store.elites())
         mutators = {Tuner(store, cluster.search_space): TUNER_SHARE, synthesis: 1 - TUNER_SHARE}
         selection = Selection(store, grid, synthesis.seeds(), mutators, config.seed)
-        llm = self._transport and Llm(self._transport, self._setting(task), store)
+        llm = Llm(self._transport, self._setting(task), store) if self._transport else None
 
         listener.stage("Searching")
         try:

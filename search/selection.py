@@ -17,15 +17,10 @@ class Selection:
     """Seeds come first. Then an elite is drawn, and a mutator that still has something to make of it."""
 
     def __init__(
-        self,
-        store: Store,
-        grid: Grid,
-        seeds: Iterable[Proposal],
-        mutators: Mapping[Mutator, float],
-        seed: int,
+        self, store: Store, grid: Grid, seeds: Iterable[Proposal], mutators: Mapping[Mutator, float], seed: int
     ) -> None:
         self._store, self._grid, self._mutators = store, grid, mutators
-        self._seeds = deque({each.source: each for each in seeds if store.find(each.source) is None}.values())
+        self._seeds = deque(each for each in seeds if store.find(each.source) is None)
         known = store.candidates()
         self._rng = np.random.default_rng([seed, len(known)])
         self._to_repair: deque[Candidate] = deque(maxlen=4)

@@ -13,6 +13,7 @@ from .source import bound_names, statements_behind
 from .task import Task, TaskError
 
 Knob = tuple[str, int | None]  # A size's name and, for a tuple, the position in it.
+Choices = Callable[[Knob, int], list[int]]  # The values to try for a knob, given its present one.
 Shapes = list[torch.Size]
 
 
@@ -21,14 +22,19 @@ def unseen_shapes(task: Task) -> list[Task]:
     knobs = shape_knobs(task)
     order = {knob: i for i, knob in enumerate(knobs)}
     widest = sorted(knobs, key=lambda knob: -value_of(task, knob))[:2]
+    must_be_finite = _gives_finite(task)
+
+    def varied(task: Task, knobs: list[Knob], choices: Choices) -> Task:
+        return vary(task, knobs, choices, lambda variant: _gives_finite(variant) or not must_be_finite)
+
     variants = [
-        vary(task, knobs, lambda knob, n: [1, 2, 4, 8]),
-        vary(task, knobs, lambda knob, n: [prime_from(3, order[knob]), 6, 16, n // 2]),
-        vary(task, knobs, lambda knob, n: [prime_from(min(n // 2, 130), order[knob]), n // 2]),
+        varied(task, knobs, lambda knob, n: [1, 2, 4, 8]),
+        varied(task, knobs, lambda knob, n: [prime_from(3, order[knob]), 6, 16, n // 2]),
+        varied(task, knobs, lambda knob, n: [prime_from(min(n // 2, 130), order[knob]), n // 2]),
     ]
     for larger in widest:  # One at a time, with the others small, so that the variant is not costly.
-        small = vary(task, [knob for knob in knobs if knob != larger], lambda knob, n: [min(n, 37), n // 2])
-        variants.append(vary(small, [larger], lambda knob, n: [prime_from(2 * n), 2 * n, n + 1]))
+        small = varied(task, [knob for knob in knobs if knob != larger], lambda knob, n: [min(n, 37), n // 2])
+        variants.append(varied(small, [larger], lambda knob, n: [prime_from(2 * n), 2 * n, n + 1]))
     return list({variant.label: variant for variant in variants if variant.label != task.label}.values())
 
 
@@ -56,14 +62,27 @@ def shape_knobs(task: Task, weights_too: bool = False) -> list[Knob]:
     return [knob for knob in knobs if value_of(task, knob) > 0 and matters(knob)]
 
 
-def vary(task: Task, knobs: Iterable[Knob], choices: Callable[[Knob, int], list[int]]) -> Task:
-    """`task` with each knob at the first of its `choices` that the reference accepts."""
+def vary(task: Task, knobs: Iterable[Knob], choices: Choices, accepts: Callable[[Task], bool]) -> Task:
+    """`task` with each knob at the first of its `choices` that fits in memory and is accepted."""
+
+    def attempt(values: dict[Knob, int]) -> Task | None:
+        with contextlib.suppress(TaskError):
+            require_room(variant := _turned(task, values))
+            return variant if accepts(variant) else None
+
     options = {knob: [n for n in choices(knob, value_of(task, knob)) if n > 0] for knob in knobs}
-    if variant := _accepted(task, {knob: values[0] for knob, values in options.items() if values}):
+    if variant := attempt({knob: values[0] for knob, values in options.items() if values}):
         return variant
     for knob, values in options.items():
-        task = next(filter(None, (_accepted(task, {knob: value}) for value in values)), task)
+        task = next(filter(None, (attempt({knob: value}) for value in values)), task)
     return task
+
+
+def shapes_fit(task: Task) -> bool:
+    """Raises TaskError if the reference rejects its inputs' shapes. Nothing is allocated or computed."""
+    with torch.device("meta"):
+        task.run(task.model(), task.inputs())
+    return True
 
 
 def value_of(task: Task, knob: Knob) -> int:
@@ -72,9 +91,7 @@ def value_of(task: Task, knob: Knob) -> int:
 
 
 def prime_from(start: int, skip: int = 0) -> int:
-    primes: Iterator[int] = (
-        n for n in itertools.count(max(start, 2)) if all(n % d for d in range(2, int(n**0.5) + 1))
-    )
+    primes: Iterator[int] = (n for n in itertools.count(max(start, 2)) if all(n % d for d in range(2, int(n**0.5) + 1)))
     return next(itertools.islice(primes, skip, None))
 
 
@@ -87,14 +104,6 @@ def _turned(task: Task, values: dict[Knob, int]) -> Task:
         else:
             sizes[name] = value
     return task.resized(sizes)
-
-
-def _accepted(task: Task, values: dict[Knob, int]) -> Task | None:
-    with contextlib.suppress(TaskError):
-        require_room(variant := _turned(task, values))
-        if is_finite(variant.run(variant.model(), variant.inputs())) or not _gives_finite(task):
-            return variant
-    return None
 
 
 def _gives_finite(task: Task) -> bool:

@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-TILE_ACCUMULATORS = 6  # More than unrolling a reduction four times gives.
+TILE_ACCUMULATORS = 6
 
 _FUNCTION = re.compile(r"^[0-9a-f]+ <(.+)>:$")
 _INSTRUCTION = re.compile(r"^\s*([0-9a-f]+):\t((?:lock |notrack )?\S+)\s*(.*)$")
 _REFERENCE = re.compile(r"\b([0-9a-f]+) <([^>+@]+)")
 _REGISTER = re.compile(r"(?:%[xyz]mm|\b[vqz])(\d+)\b")
 _BRANCH = re.compile(r"j\w+|b(\.\w+)?|[ct]bn?z")
-_PACKED = re.compile(r"v?(f?n?m(add|sub)\d*|add|sub|mul|div|max|min|sqrt|cmp\w*)p[sdh]|v?p(add|sub|mul|madd|max|min)\w+")
+_PACKED = re.compile(
+    r"v?(f?n?m(add|sub)\d*|add|sub|mul|div|max|min|sqrt|cmp\w*)p[sdh]|v?p(add|sub|mul|madd|max|min)\w+"
+)
 _SCALAR = re.compile(r"v?(f?n?m(add|sub)\d*|add|sub|mul|div|max|min|sqrt|u?comi|cmp\w*)s[sd]")
 _PACKED_MOVE = re.compile(r"v?mov([ua]p[sd]|dq\w+)")
 _ARM_LANES = re.compile(r"\bv\d+\.(4s|2d|8h|16b)|\bz\d+\.")
@@ -40,7 +42,10 @@ class Instruction:
 def read_traits(listing: str) -> dict[str, Traits]:
     """The traits of each function in the output of `objdump --disassemble --no-show-raw-insn`."""
     functions = _parse(listing)
-    used = {name: {match[2] for each in code for match in _REFERENCE.finditer(each.operands)} for name, code in functions.items()}
+    used = {
+        name: {match[2] for each in code for match in _REFERENCE.finditer(each.operands)}
+        for name, code in functions.items()
+    }
     for name in functions:  # AArch64 forms addresses in two steps, so an OpenMP body is found by its name.
         used.get(name.partition("._omp_fn")[0], set()).add(name)
     memory = {name: _memory_level(code) for name, code in functions.items()}
@@ -79,7 +84,7 @@ def _memory_level(code: list[Instruction]) -> int:
     loops = list(_loops(code))
     inner = [loop for loop in loops if not any(_encloses(loop, other) for other in loops)]
     vector = [loop for loop in loops if _is_vector(loop)]
-    if any(_accumulators(loop) >= TILE_ACCUMULATORS for loop in inner if _is_vector(loop)):
+    if any(_is_register_tile(loop) for loop in inner if _is_vector(loop)):
         return 3
     if any(_STREAMS.match(each.name) for loop in vector for each in loop):
         return 2
@@ -104,15 +109,19 @@ def _is_vector(loop: list[Instruction]) -> bool:
     """Whether it computes on whole vectors, or only moves them. Scalar code also moves vectors, to save registers."""
     if any(_PACKED.fullmatch(each.name) for each in loop):
         return True
-    if any(_ARM_LANES.search(each.operands) and not each.name.startswith(("mov", "b", "and", "orr", "eor")) for each in loop):
+    if any(
+        _ARM_LANES.search(each.operands) and not each.name.startswith(("mov", "b", "and", "orr", "eor"))
+        for each in loop
+    ):
         return True
     moves = any(_PACKED_MOVE.fullmatch(each.name) and "(" in each.operands for each in loop)
     return moves and not any(_SCALAR.fullmatch(each.name) for each in loop)
 
 
-def _accumulators(loop: list[Instruction]) -> int:
-    """How many vector registers carry a value from one turn of the loop to the next."""
+def _is_register_tile(loop: list[Instruction]) -> bool:
+    """Whether it multiplies into many registers that live across its turns, using what it loads more than once."""
     read_first: set[str] = set()
+    products: list[str] = []
     written: set[str] = set()
     for each in loop:
         operands = re.split(r",(?![^(\[]*[)\]])", each.operands.partition("#")[0])
@@ -130,4 +139,8 @@ def _accumulators(loop: list[Instruction]) -> int:
             sources |= targets
         read_first |= sources - written
         written |= targets
-    return len(read_first & written)
+        if _ACCUMULATES.match(each.name) or (x86 and re.fullmatch(r"addp[sd]", each.name)):  # SSE has no FMA.
+            products += targets
+    sums = [register for register in products if register in read_first]
+    accesses = sum(bool(re.search(r"[(\[]", each.operands) and _REGISTER.search(each.operands)) for each in loop)
+    return len(set(sums)) >= TILE_ACCUMULATORS and len(sums) > accesses

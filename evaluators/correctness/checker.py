@@ -120,7 +120,9 @@ class Checker:
         return weights
 
     def _check_memory_is_new(self, trial: Trial, outputs: dict[str, Any], given: list[Any]) -> None:
-        new = {name: each for name, each in outputs.items() if isinstance(each, Remote) and name not in trial.oracle.views}
+        new = {
+            name: each for name, each in outputs.items() if isinstance(each, Remote) and name not in trial.oracle.views
+        }
         for name, tensor in new.items():
             if any(tensor.overlaps(earlier) for call in self._alive for earlier in call):
                 raise Refusal("wrong", f"{name} reuses the memory of a tensor that an earlier call returned.")

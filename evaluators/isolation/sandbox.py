@@ -60,9 +60,7 @@ def missing_protections() -> list[str]:
             "File protection is off: candidates can read and write whatever you can. It needs Landlock (Linux 5.13)."
         )
     if _seccomp() is None:
-        missing.append(
-            "Network, signal and process protection is off. It needs libseccomp (apt install libseccomp2)."
-        )
+        missing.append("Network, signal and process protection is off. It needs libseccomp (apt install libseccomp2).")
     return missing
 
 

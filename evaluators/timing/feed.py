@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from ...tasks.draws import Draws, is_dense
+from ...tasks.draws import Draws
 from ..correctness.trials import secret_seed
 from ..tensors import ALIGNMENT, Slot, Writer, flat
 
@@ -49,8 +49,7 @@ class SlidingFeed:
             self._buffers[i] = torch.cat([values, values[picks]])
 
     def write(self, arena: mmap.mmap | None) -> list[Any]:
-        writer = Writer(arena)
-        return [writer.put(self._buffers.get(i, leaf)) if is_dense(leaf) else leaf for i, leaf in enumerate(self._leaves)]
+        return Writer(arena).put_all([self._buffers.get(i, leaf) for i, leaf in enumerate(self._leaves)])
 
     def places(self) -> list[list[Any]]:
         first = self.write(None)

@@ -5,7 +5,6 @@ fuse           the Graph is cut into Kernels: loops and terms in no particular l
 host, cpp/     they are printed as a kernel file, under a Schedule
 """
 
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -36,15 +35,17 @@ class Synthesis:
         except NotLowered as error:
             self.obstacle = str(error)
 
-    def seeds(self) -> Iterator[Proposal]:
+    def seeds(self) -> list[Proposal]:
         """The best guess, the reference, and then other structures. Some may be in the run already."""
         first = Schedule()
         varied = [replace(first, memory="plain", threads=threads) for threads in ("dynamic", "serial")]
-        proposals = filter(None, (self._proposal(each, None) for each in [first, *first.neighbours(), *varied]))
-        if best_guess := next(proposals, None):
-            yield best_guess
-        yield Proposal(reference_as_kernel(self._task), "reference", summary="the reference itself")
-        yield from proposals
+        found: dict[str, Proposal] = {}
+        for schedule in [first, *first.neighbours(), *varied]:
+            if proposal := self._proposal(schedule, None):
+                found.setdefault(proposal.source, proposal)  # A choice that does not apply changes nothing.
+        seeds = list(found.values())
+        seeds.insert(1, Proposal(reference_as_kernel(self._task), "reference", summary="the reference itself"))
+        return seeds
 
     def ask(self, parent: Candidate, rng: np.random.Generator) -> Proposal | None:
         """The parent with one structural choice changed, and the parameters that it was tuned to."""
@@ -64,4 +65,6 @@ class Synthesis:
             source = print_module(self._task, self._graph, schedule, params)
         except NotLowered:
             return None
-        return Proposal(source, "synthesis", (parent.id,) if parent else (), str(schedule), {"schedule": asdict(schedule)})
+        return Proposal(
+            source, "synthesis", (parent.id,) if parent else (), str(schedule), {"schedule": asdict(schedule)}
+        )

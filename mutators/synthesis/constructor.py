@@ -23,7 +23,11 @@ def reference_as_kernel(task: Task) -> str:
 def constructor(task: Task, condition: str | None) -> tuple[list[str], str]:
     """Imports, and the text up to where ModelNew's other methods go. It declines if `condition` holds."""
     tree = ast.parse(task.spec.text)
-    guard = ast.parse(f"if {condition}:\n    raise NotImplementedError('made for other settings')").body if condition else []
+    guard = (
+        ast.parse(f"if {condition}:\n    raise NotImplementedError('made for other settings')").body
+        if condition
+        else []
+    )
     model = _model_class(tree)
     methods = {each.name: each for each in model.body if isinstance(each, ast.FunctionDef)} if model else {}
     if model and ("__init__" in methods or not guard):
@@ -38,9 +42,11 @@ def constructor(task: Task, condition: str | None) -> tuple[list[str], str]:
     else:
         statements = statements_behind(tree, ["Model"]) + ast.parse("class ModelNew(Model): ...").body
         subclass: Any = statements[-1]
-        subclass.body = ast.parse(_passing_constructor(task)).body if guard else []
+        subclass.body = []
         if guard:
-            subclass.body[0].body[:0] = guard
+            method: Any = ast.parse(_passing_constructor(task)).body[0]
+            method.body[:0] = guard
+            subclass.body.append(method)
     imports = [ast.unparse(each) for each in statements if isinstance(each, ast.Import | ast.ImportFrom)]
     rest = [each for each in statements if not isinstance(each, ast.Import | ast.ImportFrom)]
     last = [each for each in rest if isinstance(each, ast.ClassDef) and each.name == "ModelNew"]
@@ -67,7 +73,9 @@ def _rename(model: ast.ClassDef) -> None:
 
 
 def _passing_constructor(task: Task) -> str:
-    parameters = [each.replace(annotation=each.empty) for each in inspect.signature(task.module.Model).parameters.values()]
+    parameters = [
+        each.replace(annotation=each.empty) for each in inspect.signature(task.module.Model).parameters.values()
+    ]
     forms = {"VAR_POSITIONAL": "*{0}", "VAR_KEYWORD": "**{0}", "KEYWORD_ONLY": "{0}={0}"}
     passed = ", ".join(forms.get(each.kind.name, "{0}").format(each.name) for each in parameters)
     return f"def __init__(self, {str(inspect.Signature(parameters))[1:]}:\n    super().__init__({passed})"
@@ -77,5 +85,7 @@ def _printed(statements: list[ast.stmt]) -> str:
     text = ""
     for before, each in zip([None, *statements], statements, strict=False):
         is_block = any(isinstance(one, ast.FunctionDef | ast.ClassDef) for one in (before, each))
-        text += ("" if before is None else "\n\n\n" if is_block else "\n") + ast.unparse(each).replace(":\n\n", ":\n", 1)
+        text += ("" if before is None else "\n\n\n" if is_block else "\n") + ast.unparse(each).replace(
+            ":\n\n", ":\n", 1
+        )
     return text

@@ -85,5 +85,3 @@ def positions(x: Value, dims: Sequence[int] | int | None) -> list[int]:
     listed = [dims] if isinstance(dims, int) else dims or range(len(x.shape))
     require(all(isinstance(dim, int) for dim in listed))
     return sorted(dim % len(x.shape) for dim in listed) if x.shape else []
-
-

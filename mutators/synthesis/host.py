@@ -94,7 +94,10 @@ class _Printer:
             self._checked.add(value)
             name = self._name(value)
             new = [len(set(dim)) > 1 and dim not in self._names for dim in value.shape]
-            new = [is_new and dim not in value.shape[:i] for i, (is_new, dim) in enumerate(zip(new, value.shape, strict=True))]
+            new = [
+                is_new and dim not in value.shape[:i]
+                for i, (is_new, dim) in enumerate(zip(new, value.shape, strict=True))
+            ]
             sizes = [self._size(dim) for dim in value.shape]
             if any(new):
                 targets = [size if is_new else "_" for size, is_new in zip(sizes, new, strict=True)]
@@ -117,7 +120,11 @@ class _Printer:
             shape = _tuple([self._size(dim) for dim in value.shape])
             twins = [each.value for each in kernel.loads if each.value in self._dense]
             twin = next((each for each in twins if (each.shape, each.dtype) == (value.shape, value.dtype)), None)
-            made = f"torch.empty_like({self._name(twin)})" if twin else f'torch.empty({shape}, dtype={value.dtype}, device="cpu")'
+            made = (
+                f"torch.empty_like({self._name(twin)})"
+                if twin
+                else f'torch.empty({shape}, dtype={value.dtype}, device="cpu")'
+            )
             self._lines.append(f"{self._name(value)} = {made}")
             arguments.append(self._name(value))
             self._checked.add(value)

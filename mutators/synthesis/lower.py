@@ -15,8 +15,8 @@ from ...runtime.weights import named_weights
 from ...tasks.shapes import shape_knobs
 from ...tasks.task import Task
 from . import numbers
-from .graph import Call, Code, Dim, Graph, NotLowered, Value, is_literal, values_in
 from .emitter import Emitter
+from .graph import Call, Code, Dim, Graph, NotLowered, Value, is_literal, values_in
 from .operators import lower_operator
 from .trace import Trace, other_traces, trace
 
@@ -64,6 +64,7 @@ class _Lowering:
             elif twins[0].users:
                 self._made[twins[0]] = self._operation(twins)
         leaves = self._merged([node.args[0] for node in outputs], [])
+        assert program.call_spec.out_spec
         result = tree_unflatten(leaves, program.call_spec.out_spec)
         return Graph(self._emit.values, self._arguments, result, self._dim_names(), self._settings())
 
@@ -86,7 +87,9 @@ class _Lowering:
             if not isinstance(tensors[0], torch.Tensor) or tensors[0].numel() > 256:
                 raise NotLowered("the reference uses a large tensor that is neither an input nor a weight")
             listed = self._merged([tensor.tolist() for tensor in tensors], [])
-            return self._leaf("call", twins, "constant", call=Call("torch.tensor", (listed,), {"dtype": tensors[0].dtype}))
+            return self._leaf(
+                "call", twins, "constant", call=Call("torch.tensor", (listed,), {"dtype": tensors[0].dtype})
+            )
         self._known += numbers.dimensions([value])
         return value
 
@@ -96,7 +99,9 @@ class _Lowering:
             source, index = self._merged([each.args for each in twins], [])
             if isinstance(source, tuple):
                 return source[index]
-            return self._leaf("call", twins, f"{source.name}_{index}", call=Call("getitem", (source, index), is_view=True))
+            return self._leaf(
+                "call", twins, f"{source.name}_{index}", call=Call("getitem", (source, index), is_view=True)
+            )
         if not isinstance(node.target, torch._ops.OpOverload) or node.target.namespace not in ("aten", "prims"):
             raise NotLowered(f"the reference uses {node.target}")
         name = node.target.overloadpacket.__name__
@@ -149,7 +154,9 @@ class _Lowering:
         is_tensor = isinstance(examples[0], torch.Tensor)
         shape, dtype = _described(examples) if is_tensor else ((), None)
         strides = tuple(examples[0].stride()) if is_tensor else None
-        return self._emit.add(Value(op, values_in([call.args, call.kwargs] if call else []), shape, dtype, name, detail, call, strides))
+        return self._emit.add(
+            Value(op, values_in([call.args, call.kwargs] if call else []), shape, dtype, name, detail, call, strides)
+        )
 
     def _dim_names(self) -> dict[Dim, str]:
         sizes = [each.task.sizes for each in self._traces]

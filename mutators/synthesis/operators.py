@@ -1,7 +1,7 @@
 """How each PyTorch operator becomes primitives. An operator with no rule here stays a PyTorch call."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 
 from .emitter import Emitter, Shape, positions, require
-from .graph import COMPARISONS, FLOATS, LOGIC, Call, Code, Dim, NotLowered, Value, is_unit
+from .graph import COMPARISONS, FLOATS, LOGIC, Call, NotLowered, Value, is_unit
 
 Result = tuple[Shape, torch.dtype]
 
@@ -22,7 +22,9 @@ def lower_operator(emit: Emitter, node: Node, call: Call, results: list[Result])
     given |= dict(zip(given, call.args, strict=False)) | call.kwargs
     x: Any = next(iter(given.values()), None)
     shape, dtype = results[0]
-    if name in ("alias", "detach") or (name in ("clone", "lift_fresh_copy") and isinstance(x, Value) and not _is_given(x)):
+    if name in ("alias", "detach") or (
+        name in ("clone", "lift_fresh_copy") and isinstance(x, Value) and not _is_given(x)
+    ):
         return x
     require(dtype in (*FLOATS, torch.bool))
     start = len(emit.values)
@@ -57,7 +59,7 @@ def _is_stored(x: Value) -> bool:
 
 def _is_given(x: Value) -> bool:
     """Whether it may share memory with an input or a weight."""
-    return x.op in ("input", "weight") or (x.op == "view" or bool(x.call and x.call.is_view)) and _is_given(x.args[0])
+    return x.op in ("input", "weight") or ((x.op == "view" or bool(x.call and x.call.is_view)) and _is_given(x.args[0]))
 
 
 def _squeezes_units(name: str, x: Any, given: dict[str, Any]) -> bool:
@@ -137,7 +139,7 @@ def _negative_log_likelihood(e: Emitter, x: Any, a: dict[str, Any]) -> tuple[Val
 def _product(e: Emitter, x: Any, a: dict[str, Any]) -> Value:
     """Activations times a weight matrix, which can be packed ahead of time."""
     is_linear = "weight" in a
-    weight = a["weight"] if is_linear else a.get("other", a.get("mat2"))
+    weight = a["weight" if is_linear else "other" if "other" in a else "mat2"]
     require(weight.op == "weight" and len(weight.shape) == 2 and x.shape and x.dtype in FLOATS)
     require(not any(map(is_unit, weight.shape)))
     call = replace(a["call"], args=(x, weight), kwargs={})

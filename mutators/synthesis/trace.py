@@ -5,29 +5,82 @@ import functools
 import io
 import logging
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch._decomp import decomposition_table
 from torch.export import ExportedProgram
 
-from ...tasks.shapes import Knob, prime_from, vary
+from ...tasks.shapes import Choices, Knob, prime_from, shapes_fit, vary
 from ...tasks.task import Task
 from .graph import NotLowered
 
+aten = torch.ops.aten
+
 # Operators that PyTorch's decompositions turn into pointwise steps and reductions. All others stay whole, so
 # that one which synthesis cannot lower is still a single call.
-DECOMPOSED = """
-    softmax _softmax log_softmax _log_softmax logsumexp layer_norm native_layer_norm rms_norm _fused_rms_norm
-    _native_batch_norm_legit_no_training cross_entropy_loss nll_loss_nd nll_loss mse_loss l1_loss smooth_l1_loss
-    huber_loss kl_div binary_cross_entropy_with_logits cosine_similarity broadcast_tensors expand_as type_as
-    gelu silu mish elu selu celu softplus leaky_relu hardtanh relu6 hardsigmoid hardswish log_sigmoid
-    log_sigmoid_forward threshold glu prelu _prelu_kernel masked_fill square rsub lerp addcmul addcdiv xlogy clip
-    multiply divide subtract true_divide negative absolute norm linalg_norm
-""".split()
+DECOMPOSED = [
+    "softmax",
+    "_softmax",
+    "log_softmax",
+    "_log_softmax",
+    "logsumexp",
+    "layer_norm",
+    "native_layer_norm",
+    "rms_norm",
+    "_fused_rms_norm",
+    "__and__",
+    "__or__",
+    "cross_entropy_loss",
+    "nll_loss_nd",
+    "nll_loss",
+    "mse_loss",
+    "l1_loss",
+    "smooth_l1_loss",
+    "huber_loss",
+    "kl_div",
+    "binary_cross_entropy_with_logits",
+    "cosine_similarity",
+    "broadcast_tensors",
+    "expand_as",
+    "type_as",
+    "gelu",
+    "silu",
+    "mish",
+    "elu",
+    "selu",
+    "celu",
+    "softplus",
+    "leaky_relu",
+    "hardtanh",
+    "relu6",
+    "hardsigmoid",
+    "hardswish",
+    "log_sigmoid",
+    "log_sigmoid_forward",
+    "threshold",
+    "glu",
+    "prelu",
+    "_prelu_kernel",
+    "masked_fill",
+    "square",
+    "rsub",
+    "lerp",
+    "addcmul",
+    "addcdiv",
+    "xlogy",
+    "clip",
+    "multiply",
+    "divide",
+    "subtract",
+    "true_divide",
+    "negative",
+    "absolute",
+    "norm",
+    "linalg_norm",
+]
 
 
 @dataclass(frozen=True)
@@ -55,17 +108,32 @@ def trace(task: Task) -> Trace:
 
 def other_traces(task: Task, knobs: list[Knob]) -> list[Trace]:
     """The reference with `knobs` smaller, and larger. Each gets sizes of its own, so that none can pass for another."""
-    choices: list[Callable[[Knob, int], list[int]]] = [
+    choices: list[Choices] = [
         lambda knob, n: [prime_from(11, knobs.index(knob)), n // 2, n // 4],
         lambda knob, n: [prime_from(n + 1, knobs.index(knob)), n * (2 + knobs.index(knob) % 2), n + 2],
     ]
-    return [trace(vary(task, knobs, choice)) for choice in choices] if knobs else []
+    return [trace(vary(task, knobs, choice, shapes_fit)) for choice in choices] if knobs else []
 
 
 @functools.cache
 def _table() -> dict[Any, Any]:
     standard = torch.export.default_decompositions()
-    packets = [getattr(torch.ops.aten, name) for name in DECOMPOSED if hasattr(torch.ops.aten, name)]
+    packets = [getattr(aten, name) for name in DECOMPOSED if hasattr(aten, name)]
     operators = [getattr(packet, overload) for packet in packets for overload in packet.overloads()]
     rules = {op: standard[op] if op in standard else decomposition_table.get(op) for op in operators}
-    return {op: rule for op, rule in rules.items() if rule}
+    return {op: rule for op, rule in rules.items() if rule} | {
+        aten._native_batch_norm_legit_no_training.default: _batch_norm
+    }
+
+
+def _batch_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor, momentum: float, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """In eval mode. PyTorch's own decomposition leads to an operator that may change its statistics."""
+
+    def by_channel(values: Tensor) -> Tensor:
+        return values.view(-1, *[1] * (x.ndim - 2))
+
+    scale = torch.rsqrt(variance + eps) * (1 if weight is None else weight)
+    y = (x - by_channel(mean)) * by_channel(scale)
+    return (y if bias is None else y + by_channel(bias)).to(x.dtype), x.new_empty(0), x.new_empty(0)

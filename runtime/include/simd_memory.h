@@ -127,7 +127,7 @@ SIMD_INLINE void fence() {}
 
 // Asks for the cache line at a position. An address past the end of a tensor is harmless.
 template <class Element, class Position>
-SIMD_INLINE void prefetch(const Element* p, Position j) { __builtin_prefetch(p + j.at, 0, 2); }
+SIMD_INLINE void prefetch(const Element* p, Position j) { __builtin_prefetch(p + j.at); }
 
 // Aligned working memory that lives until the end of its scope, and is used as a pointer.
 struct Scratch {

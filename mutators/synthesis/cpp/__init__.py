@@ -37,9 +37,7 @@ _PARAMETERS = {
     "BLOCK_TILES": (16, [2, 4, 8, 16, 32, 128]),
 }
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
+    loader=jinja2.FileSystemLoader(Path(__file__).parent), undefined=jinja2.StrictUndefined, trim_blocks=True
 )
 
 

@@ -80,6 +80,10 @@ class Rows(Function):
             earlier.update(walk(each.roots, stop=[*self._fixed, *kept]))
         return kept
 
+    def _saved_before(self, number: int) -> list[Term]:
+        earlier = set(walk([root for each in self._passes[:number] for root in each.roots], stop=self._fixed))
+        return [term for term in self._kept if term in earlier]
+
     def _before(self, row: Block, roots: list[Term]) -> None:
         """Compute, for the whole row, what `roots` need that does not vary along it."""
         for term in walk(roots, stop=row.known):
@@ -102,8 +106,7 @@ class Rows(Function):
 
     def _pass(self, row: Block, number: int, this: Pass) -> None:
         self._before(row, this.roots)
-        earlier = set(walk([root for each in self._passes[:number] for root in each.roots], stop=self._fixed))
-        saved = {term: Expression(f"load({self._buffer(term)}, j)") for term in self._kept if term in earlier}
+        saved = {term: Expression(f"load({self._buffer(term)}, j)") for term in self._saved_before(number)}
         inside = self.block(row.known | saved)
         saves = [term for term in walk(this.roots, stop=inside.known) if term in self._kept]
         inside.compute(this.roots + saves)
@@ -122,7 +125,8 @@ class Rows(Function):
         """Memory would idle while a row is worked on in cache, so the busiest pass fetches what comes next."""
 
         def busiest(numbers: range) -> int | None:
-            return max(numbers, key=lambda n: _cost(walk(self._passes[n].roots, self._fixed)), default=None)
+            work = {n: walk(self._passes[n].roots, [*self._fixed, *self._saved_before(n)]) for n in numbers}
+            return max(numbers, key=lambda n: _cost(work[n]), default=None)
 
         lines = []
         for operand in self.operands if self.prefetches else []:
@@ -163,7 +167,9 @@ class Columns(Function):
             inside.lines += [self.store(operand, inside.known[term]) for operand, term in this.stores]
             body = self._prefetches(this, results) + inside.lines
             lines += ["for (long k = 0; k < depth; k++) {", *indented(loop("begin, end", body)), "}"]
-        if stores := [(operand, term) for operand, term in self.kernel.stores if self.kernel.reduced not in operand.axes]:
+        if stores := [
+            (operand, term) for operand, term in self.kernel.stores if self.kernel.reduced not in operand.axes
+        ]:
             inside = self.block(results)
             inside.compute(term for _, term in stores)
             lines += loop("begin, end", inside.lines + [self.store(each, inside.known[term]) for each, term in stores])

@@ -1,0 +1,14 @@
+"""Leaves the input as it was."""
+
+import torch
+from torch import nn
+
+
+class ModelNew(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.register_buffer("average", torch.ones(width))
+
+    def forward(self, x):
+        self.average.lerp_(x.mean(0), 0.1)
+        return (x - self.average).relu()

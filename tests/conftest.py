@@ -1,0 +1,57 @@
+import contextlib
+import io
+import json
+import textwrap
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import HealthCheck, settings
+from kernelqd.cli.main import run
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """No test depends on what an earlier run built. The space is there to be handled."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERNELQD_CACHE", str(tmp_path_factory.mktemp("kernel cache")))
+        yield
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs a command in this process, which spares importing PyTorch again."""
+
+    def call(*arguments):
+        out, err = io.StringIO(), io.StringIO()
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            status = run([str(each) for each in arguments])
+        return Outcome(status, out.getvalue(), err.getvalue())
+
+    return call
+
+
+@pytest.fixture
+def write(tmp_path):
+    def call(name, text):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    return call

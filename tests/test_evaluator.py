@@ -1,0 +1,183 @@
+"""Cells, timings and tolerances. No test here depends on how fast anything is."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import kernel, spec, task_text
+from kernelqd.conf import EvalConfig, UsageError
+from kernelqd.evaluators import Job, cell_name
+from kernelqd.evaluators.correctness.compare import compare
+from kernelqd.evaluators.correctness.oracle import Oracle
+from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.results import Refusal
+from kernelqd.evaluators.tensors import Slot
+from kernelqd.evaluators.timing.feed import SlidingFeed
+from kernelqd.evaluators.timing.race import median_with_interval
+from kernelqd.evaluators.workload import Workload
+from kernelqd.tasks import TaskSpec
+from kernelqd.tasks.draws import Draws
+from kernelqd.tasks.task import Task
+
+EAGER = EvalConfig(baselines=["eager"])
+VECTOR = "each(cols, [&](auto j) { store(y + i * cols, j, load(x + i * cols, j) * 2.0f); });"
+
+
+@pytest.fixture(scope="module")
+def doubling():
+    with Evaluator(spec("x * 2"), EAGER) as evaluator:
+        yield evaluator
+
+
+def doubler(body=VECTOR, pragma="", name="twice", after="return y", more=""):
+    source = f"""#include "simd.h"\nusing namespace simd;\n{more}
+        extern "C" void {name}(const float* x, float* y, long rows, long cols) {{
+            {pragma}
+            for (long i = 0; i < rows; i++) {{ {body} }}
+        }}"""
+    launch = f"x = x.contiguous()\ny = torch.empty_like(x)\nk.{name}(x, y, *x.shape)\n{after}"
+    return kernel(launch, top=f"from kernelqd.runtime import cpp\nk = cpp({source!r})\n")
+
+
+@pytest.mark.parametrize(
+    ("source", "cell"),
+    [
+        (kernel("x + x"), "scalar/library/serial"),
+        (doubler(), "vector/fused/serial"),
+        (
+            doubler('for (long j = 0; j < cols; j++) { y[i * cols + j] = 2 * x[i * cols + j]; asm(""); }'),
+            "scalar/fused/serial",
+        ),
+        (
+            doubler(VECTOR.replace("store", "prefetch(x, j); store"), "#pragma omp parallel for"),
+            "streamed/fused/static",
+        ),
+        (doubler(pragma="#pragma omp parallel for schedule(guided)", after="return y * 1"), "vector/mixed/dynamic"),
+        (
+            doubler(
+                f"{VECTOR}\n#pragma omp barrier\n", "#pragma omp parallel", after="k.twice(x, y, *x.shape)\nreturn y"
+            ),
+            "vector/staged/cooperative",
+        ),
+    ],
+    ids=range(6),
+)
+def test_the_cell_comes_from_the_compiled_code_and_the_run(doubling, source, cell):
+    evaluation = doubling.evaluate(Job(source, bars={}))
+    assert cell_name(evaluation.cell) == cell, evaluation.reason
+
+
+def test_names_comments_and_unused_code_leave_the_cell_unchanged(doubling):
+    boast = f"""// #pragma omp parallel for schedule(dynamic): register-tiled, prefetch, GOMP_barrier
+        extern "C" void never_called(const float* x, float* y, long cols) {{
+            #pragma omp parallel for schedule(dynamic)
+            for (long i = 0; i < cols; i++) {{ {VECTOR.replace("store", "stream")} }}
+        }}"""
+    source = doubler(name="GOMP_parallel_prefetch_barrier_dynamic", more=boast)
+    assert cell_name(doubling.evaluate(Job(source, bars={})).cell) == "vector/fused/serial"
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "reason"),
+    [
+        ("def broken(:", "compile_error", "line 1"),
+        ("x = 1", "rejected", "does not define ModelNew"),
+        (kernel("x * 2", top="from kernelqd.tasks import read_task\n"), "rejected", "imports kernelqd.tasks"),
+        (kernel("x * 2", top="import kernelqd.runtime\n"), "rejected", "from kernelqd.runtime import"),
+        (doubler("nonsense;"), "compile_error", "nonsense"),
+        (kernel("x * 2", top="import no_such_module\n"), "runtime_error", "line 5: import no_such_module"),
+        (kernel("raise NotImplementedError\nreturn x"), "rejected", "may not decline"),
+    ],
+    ids=range(7),
+)
+def test_a_refusal_says_why(doubling, source, status, reason):
+    evaluation = doubling.evaluate(Job(source, bars={}))
+    assert (evaluation.status, evaluation.cell) == (status, None)
+    assert reason in evaluation.reason
+
+
+def test_losers_are_timed_briefly_challengers_again_and_quotes_at_length(doubling):
+    source, cell = kernel("x * 2"), (0, 0, 0)
+    loser, challenger, quoted = (doubling.evaluate(Job(source, bars)) for bars in ({cell: 1e6}, {cell: 1e-6}, None))
+    assert loser.timings[0].rounds < challenger.timings[0].rounds < quoted.timings[0].rounds
+    ratio = quoted.ratio("eager")
+    assert ratio.low <= ratio.median <= ratio.high
+    assert quoted.coverage.unseen_shapes == 5
+    assert quoted.speedup["compile"] is None
+
+
+def test_every_workload_is_checked_and_timed():
+    task = TaskSpec("test", task_text("x * 2") + "WORKLOADS = [{'rows': 3}, {'rows': 50}]")
+    with Evaluator(task, EAGER) as evaluator:
+        timings = evaluator.evaluate(Job(kernel("x + x"), bars={})).timings
+        declining = kernel("if len(x) == 50:\n    raise NotImplementedError\nreturn x + x")
+        assert evaluator.evaluate(Job(declining, bars={})).status == "rejected"
+    assert [timing.workload for timing in timings] == ["rows=3, cols=70", "rows=50, cols=70"]
+
+
+@pytest.mark.parametrize(("line", "config"), [("ALLOW_TF32 = True", {}), ("", {"tolerance": 5e-3})])
+def test_lower_precision_passes_where_it_is_allowed_and_the_baseline_may_use_it(line, config):
+    with Evaluator(TaskSpec("test", task_text("x * 2") + line), EvalConfig(["eager"], **config)) as evaluator:
+        assert evaluator.evaluate(Job(kernel("x * 2.001"), bars={})).status == "ok"
+        assert evaluator.evaluate(Job(kernel("x * 2.1"), bars={})).status == "wrong"
+        assert evaluator._baselines[0]._precision == "high"
+
+
+def verdict(task, change):
+    oracle, inputs = Oracle(task, 1), task.inputs(1)
+    try:
+        compare({"output": change(*inputs)}, oracle.expect(inputs), oracle, inputs)
+    except Refusal:
+        return False
+    return True
+
+
+def test_the_references_own_casts_are_promoted():
+    task = Task(spec("(x.half() * 3).float()"))
+    assert verdict(task, lambda x: x * 3)
+    assert Oracle(task, 1).expect(task.inputs(1))["output"].exact.equal(task.inputs(1)[0] * 3)
+
+
+def test_a_float64_task_is_held_to_float64():
+    task = Task(spec("x.exp().sum(1)", dtype="float64"))
+    assert verdict(task, lambda x: x.flip(1).exp().cumsum(1)[:, -1])
+    assert not verdict(task, lambda x: x.float().exp().sum(1).double())
+
+
+def test_the_default_epsilon_of_rmsnorm_is_that_of_the_tasks_dtype():
+    task = Task(spec("F.rms_norm(x, (70,))", inputs="torch.randn(rows, cols) * 1e-3"))
+    assert verdict(task, lambda x: x * (x.square().mean(1, keepdim=True) + 2**-23).rsqrt())
+    assert not verdict(task, lambda x: x * x.square().mean(1, keepdim=True).rsqrt())
+
+
+def test_infinities_and_nans_must_be_where_the_reference_has_them():
+    task = Task(spec("x.log() / (x < 1)"))
+    assert verdict(task, lambda x: x.log() / (x < 1))
+    assert not verdict(task, lambda x: (x.log() / (x < 1)).nan_to_num(torch.nan))
+    assert not verdict(task, lambda x: x.abs().log() / (x < 1))
+
+
+def test_an_output_that_is_rounding_error_is_no_task():
+    with pytest.raises(UsageError, match="rounding error"):
+        Workload(Task(spec("F.layer_norm(x, (70,)).mean(1)")), 0, allow_constant_output=False)
+
+
+def test_timed_calls_see_new_values_everywhere_and_the_evaluator_knows_which():
+    task = Task(spec("x", args="x, t", inputs="torch.randn(cols, rows).T, torch.randint(9, (rows,))"))
+    feed, child = SlidingFeed(Draws(task), 5), SimpleNamespace(arena=bytearray(1 << 20))
+    views = [[slot.view(child.arena) for slot in call if isinstance(slot, Slot)] for call in feed.places()]
+    seen = []
+    for _ in range(2):
+        feed.refresh()
+        feed.write(child.arena)
+        for call, (x, labels) in enumerate(views):
+            torch.testing.assert_close([x, labels], feed.inputs(call), rtol=0, atol=0)
+            assert all((x != earlier).float().mean() > 0.99 for earlier in seen)
+            seen.append(x.clone())
+
+
+def test_the_interval_holds_the_true_median_19_times_in_20():
+    rng = random.Random(0)
+    intervals = [median_with_interval([rng.lognormvariate(0, 1) for _ in range(48)]) for _ in range(1000)]
+    assert 950 <= sum(each.low <= 1 <= each.high for each in intervals) < 995
