@@ -45,6 +45,10 @@ class Baselines:
             if working:
                 working.process.suspend()
 
+    def close(self) -> None:
+        for model in filter(None, (self._eager, self._compiled)):
+            model.process.close()
+
     def _advance(self, wait: bool, may_begin: bool = False) -> None:
         try:
             if self._compile_state == "wanted" and (wait or may_begin):

@@ -62,10 +62,10 @@ class LocalCluster:
             while wave := self._next_wave():
                 try:
                     with self._evaluator.between_timings():
-                        refusals = list(pool.map(self._evaluator.build, [job.source for job, _ in wave]))
-                    for (job, future), refusal in zip(wave, refusals, strict=True):
+                        builds = list(pool.map(self._evaluator.build, [job.source for job, _ in wave]))
+                    for (job, future), built in zip(wave, builds, strict=True):
                         with self._quiet:
-                            evaluation = refusal or self._evaluator.judge(job)
+                            evaluation = self._evaluator.judge(job, built)
                         future.set_result(evaluation)
                 except Exception as error:  # noqa: BLE001 - it is raised again in the thread that waits
                     for _, future in wave:

@@ -3,11 +3,13 @@
 import contextlib
 import sys
 from collections.abc import Generator
+from dataclasses import replace
 from functools import cached_property
 from statistics import geometric_mean, median
 from typing import Self
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ..conf import EvalConfig, UsageError
 from ..runtime.compiler import cache_folder
@@ -19,6 +21,7 @@ from .baselines import Baselines
 from .builder import MAX_UNITS, Builder
 from .correctness.checker import MOST_REPEATS, Checker, blaming
 from .correctness.trials import unseen_trials
+from .identity import program_digest
 from .isolation.nursery import Nursery
 from .isolation.process import Limits, Process
 from .remote import RemoteModel, as_machine_fault, distrusting
@@ -29,7 +32,9 @@ from .timing import roofline
 from .timing.race import KERNEL, Race, Times, joined, speedup
 from .workload import Workload
 
-TF32_TOLERANCE, BFLOAT16_TOLERANCE = 4e-3, 3e-2  # What a matrix product on inputs so rounded needs.
+TF32_TOLERANCE = 4e-3
+# The precisions of a baseline's matrix products (bfloat16, TF32, float32), and the tolerance that earns each.
+PRECISIONS = {"medium": 3e-2, "high": TF32_TOLERANCE, "highest": 0.0}
 CLEAR_LOSS = 0.8  # Of the cell's elite.
 SEARCH_BATCH, QUOTED_BATCH = 0.008, 0.02  # Seconds.
 FIRST_ROUNDS, MORE_ROUNDS, CHALLENGE_ROUNDS = 2, 3, 7
@@ -43,13 +48,15 @@ class Evaluator:
     def __init__(self, spec: TaskSpec, config: EvalConfig | None = None, backend: str = "cpp") -> None:
         if sys.platform != "linux":
             raise UsageError("Kernels are checked and timed on Linux only. On Windows, use WSL 2.")
-        self._spec, self._backend_name = spec, backend
+        self._spec, self._config, self._backend_name = spec, config or EvalConfig(), backend
+        self._baselines: list[Baselines] = []
         self._backend = load_backend(backend)
         self._backend.toolchain()
         self.hardware = f"{self._backend.hardware()}, {torch.get_num_threads()} threads"
         self._nursery = Nursery(torch.get_num_threads())  # It imports PyTorch while the trials are drawn.
         try:
-            self._prepare(config or EvalConfig())
+            self._builder = Builder(backend, self._nursery, machine_memory())
+            self.draw_trials()
         except BaseException:
             self.close()
             raise
@@ -63,33 +70,32 @@ class Evaluator:
     def close(self) -> None:
         self._nursery.close()
 
-    def _prepare(self, config: EvalConfig) -> None:
-        task = Task(self._spec)
+    def draw_trials(self) -> None:
+        """Draw new secret inputs and weights. They serve every later evaluation, since no candidate can keep a note."""
+        config, task = self._config, Task(self._spec)
         tf32 = TF32_TOLERANCE if config.tf32 or task.allow_tf32 else 0.0
         tolerance = max(config.tolerance or task.tolerance or 0.0, tf32)
-        precision = (
-            "medium" if tolerance >= BFLOAT16_TOLERANCE else "high" if tolerance >= TF32_TOLERANCE else "highest"
-        )
+        precision = next(name for name, needs in PRECISIONS.items() if tolerance >= needs)
         self._workloads = [Workload(each, tolerance, config.allow_constant_output) for each in task.workloads()]
         self._trials = [trial for workload in self._workloads for trial in workload.trials]
         self._trials += unseen_trials(self._workloads[0].task, tolerance)
         seconds = config.timeout or max(20, 300 * sum(workload.rough_seconds for workload in self._workloads))
         self._limits = Limits(int(config.memory_gb * 2**30) if config.memory_gb else machine_memory() // 2, seconds)
-        self._builder = Builder(self._backend_name, self._nursery, machine_memory())
+        for baselines in self._baselines:
+            baselines.close()
         compiles = "compile" in config.baselines
         self._baselines = [Baselines(each, self._trusted, precision, compiles) for each in self._workloads]
 
-    def build(self, source: str) -> Evaluation | None:
-        """Compile what a kernel file declares, or give the evaluation that refuses it. Safe from any thread."""
+    def build(self, source: str) -> Evaluation | str:
+        """Compile what a kernel file declares. Gives the program's digest, or a refusal. Safe from any thread."""
         try:
             check_rules(source)
             with self._candidate(source) as (_, units):
                 pass
-            for unit in units:
-                self._builder.build(unit)
+            binaries = [self._builder.build(unit).read_bytes() for unit in units]
         except Refusal as refusal:
             return self._refused(refusal)
-        return None
+        return program_digest(source, [leaf for leaf in tree_leaves(units) if "\n" in str(leaf)], binaries)
 
     def search_space(self, source: str) -> SearchSpace:
         """What a kernel file offers for tuning. Its `allowed` is candidate code, so it runs in a sandbox too."""
@@ -108,10 +114,17 @@ class Evaluator:
             yield
 
     def evaluate(self, job: Job) -> Evaluation:
-        return self.build(job.source) or self.judge(job)
+        return self.judge(job, self.build(job.source))
 
-    def judge(self, job: Job) -> Evaluation:
-        """Check, describe and time a kernel file that has been built. It needs the machine to itself."""
+    def judge(self, job: Job, built: Evaluation | str) -> Evaluation:
+        """Check, describe and time a kernel file, given what `build` said. It needs the machine to itself."""
+        if isinstance(built, Evaluation):
+            return built
+        if job.twin_of and (twin := job.twin_of(built)):
+            return Evaluation("rejected", f"It compiles to the same program as candidate {twin}.", twin=twin)
+        return replace(self._measure(job), program=built)
+
+    def _measure(self, job: Job) -> Evaluation:
         try:
             with self._candidate(job.source) as (kernel, _):
                 checker = Checker(kernel)

@@ -1,6 +1,6 @@
 """What an evaluator is asked, and what it answers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Any, Literal, Self
@@ -34,10 +34,13 @@ class Job:
 
     `bars` holds the fitness to beat in each filled cell: a clear loser is timed briefly, and a challenger
     twice. None asks for the long measurement, in fresh processes, that a user can quote.
+
+    `twin_of` is told the digest of the built program. If it names a candidate that had it, nothing is run.
     """
 
     source: str
     bars: Mapping[Cell, float] | None = None
+    twin_of: Callable[[str], int | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,8 @@ class Evaluation:
     coverage: Coverage | None = None
     notes: tuple[str, ...] = ()
     hardware: str = ""
+    program: str = ""  # A digest of what was run: the same for files that compile to the same thing.
+    twin: int | None = None  # The earlier candidate that it is the same as. It was then not run.
 
     @property
     def speedup(self) -> dict[str, float | None] | None:
@@ -123,6 +128,8 @@ class Evaluation:
         ratios = [timing.speedup[baseline] for timing in self.timings if baseline in timing.speedup]
         if not ratios or len(ratios) < len(self.timings):
             return None
+        if len(ratios) == 1:
+            return ratios[0]
         return Ratio(*map(geometric_mean, zip(*((r.median, r.low, r.high) for r in ratios), strict=True)))
 
     @classmethod

@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 
 from .draws import is_finite, tensors_in
-from .screen import require_room
+from .screen import footprint
 from .source import bound_names, statements_behind
 from .task import Task, TaskError
+
+MOST_GROWTH = 2.5
+SMALL_BYTES = 32 << 20  # A variant of this size is never too large.
 
 Knob = tuple[str, int | None]  # A size's name and, for a tuple, the position in it.
 Choices = Callable[[Knob, int], list[int]]  # The values to try for a knob, given its present one.
@@ -63,12 +66,13 @@ def shape_knobs(task: Task, weights_too: bool = False) -> list[Knob]:
 
 
 def vary(task: Task, knobs: Iterable[Knob], choices: Choices, accepts: Callable[[Task], bool]) -> Task:
-    """`task` with each knob at the first of its `choices` that fits in memory and is accepted."""
+    """`task` with each knob at the first of its `choices` that is accepted, and that does not make it far larger."""
+    most_bytes = max(SMALL_BYTES, MOST_GROWTH * footprint(task))
 
     def attempt(values: dict[Knob, int]) -> Task | None:
         with contextlib.suppress(TaskError):
-            require_room(variant := _turned(task, values))
-            return variant if accepts(variant) else None
+            variant = _turned(task, values)
+            return variant if footprint(variant) <= most_bytes and accepts(variant) else None
 
     options = {knob: [n for n in choices(knob, value_of(task, knob)) if n > 0] for knob in knobs}
     if variant := attempt({knob: values[0] for knob, values in options.items() if values}):

@@ -7,6 +7,8 @@ namespace detail {
 typedef unsigned short shorts __attribute__((vector_size(LANES * 2)));
 typedef signed char bytes __attribute__((vector_size(LANES)));
 
+float* allocate(unsigned long alignment, unsigned long size) asm("aligned_alloc");
+
 template <class Vector>
 SIMD_INLINE Vector read(const void* p) {
     Vector v;
@@ -132,7 +134,7 @@ SIMD_INLINE void prefetch(const Element* p, Position j) { __builtin_prefetch(p +
 // Aligned working memory that lives until the end of its scope, and is used as a pointer.
 struct Scratch {
     float* const data;
-    explicit Scratch(long n) : data((float*)__builtin_aligned_alloc(64, ceil_div(n + 1, 16) * 64)) {}
+    explicit Scratch(long n) : data(detail::allocate(64, ceil_div(n + 1, 16) * 64)) {}
     Scratch(const Scratch&) = delete;
     ~Scratch() { __builtin_free(data); }
     operator float*() const { return data; }

@@ -1,0 +1,69 @@
+"""New C++ candidates a minute, each built, fully checked and timed against both baselines. Target: 40 on two cores."""
+
+import argparse
+import itertools
+import os
+import random
+import tempfile
+import time
+from collections import Counter, deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernelqd.conf import Config
+from kernelqd.evaluators import Cell, Job
+from kernelqd.evaluators.cluster import LocalCluster
+from kernelqd.mutators.synthesis.cpp import print_module
+from kernelqd.mutators.synthesis.lower import read_graph
+from kernelqd.mutators.synthesis.schedule import Schedule
+from kernelqd.tasks import read_task
+from kernelqd.tasks.task import Task
+
+
+def candidates(task: Task) -> Iterator[str]:
+    """Every structure that a search would seed, the slow ones too. A numbered comment keeps each out of the cache."""
+    graph, rng = read_graph(task), random.Random(0)
+    for number, schedule in enumerate(itertools.cycle([Schedule(), *Schedule().neighbours()])):
+        source = print_module(task, graph, schedule, {"UNROLL": rng.randint(1, 5)})
+        yield source.replace("using namespace simd;", f"using namespace simd;  // {number}")
+
+
+def memory(pid: int) -> int:
+    """In MiB: the proportional share of the process and all below it."""
+    try:
+        own = Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()
+        children = [int(each) for file in Path(f"/proc/{pid}/task").glob("*/children") for each in file.read_text().split()]
+    except OSError:
+        return 0
+    return int(own[0] if own else 0) // 1024 + sum(map(memory, children))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--evaluations", type=int, default=500)
+    total = parser.parse_args().evaluations
+    spec = read_task("add_rmsnorm", {"rows": 512, "cols": 1024})
+    sources, cluster = candidates(Task(spec)), LocalCluster(spec, Config())
+    cluster.submit(Job(next(sources))).result()  # Waits for torch.compile, which a run does once.
+    bars: dict[Cell, float] = {}
+    statuses, started = Counter[str](), time.perf_counter()
+    for done in range(50, total + 1, 50):
+        waiting, submitted = deque(), 0
+        while waiting or submitted < 50:
+            while submitted < 50 and len(waiting) < cluster.capacity:
+                waiting.append(cluster.submit(Job(next(sources), dict(bars))))
+                submitted += 1
+            evaluation = waiting.popleft().result()
+            statuses[evaluation.status] += 1
+            if evaluation.cell:
+                bars[evaluation.cell] = max(evaluation.fitness, bars.get(evaluation.cell, 0))
+        rate = 60 * done / (time.perf_counter() - started)
+        print(f"{done} evaluations, {rate:.1f} a minute, {memory(os.getpid())} MiB, {dict(statuses)}", flush=True)
+    print(cluster.hardware)
+    cluster.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["KERNELQD_CACHE"] = cache
+        main()
