@@ -2,14 +2,10 @@
 
 from collections.abc import Iterable
 
-import numpy as np
 from ribs.archives import GridArchive
 
 from ..evaluators import AXES, Cell
 from .records import Candidate
-
-SHARPNESS = 8  # An elite 10% behind the best is drawn about half as often.
-UNIFORM_SHARE = 0.15  # Of parents are drawn from all cells alike.
 
 
 class Grid:
@@ -42,10 +38,3 @@ class Grid:
         """The fitness to beat in each filled cell."""
         pairs = zip(self._archive.data("measures"), self._archive.data("objective"), strict=True)
         return {(int(m), int(c), int(p)): float(fitness) for (m, c, p), fitness in pairs}
-
-    def ask(self, rng: np.random.Generator) -> list[Candidate]:
-        """Every elite, in the order to try them as parents: mostly by fitness, and sometimes by chance alone."""
-        elites = self.elites()
-        sharpness = 0 if rng.random() < UNIFORM_SHARE else SHARPNESS
-        keys = [sharpness * np.log(elite.fitness) + rng.gumbel() for elite in elites]
-        return [elites[i] for i in np.argsort(keys)[::-1]]

@@ -13,16 +13,25 @@ def _first_tables(db: Database) -> None:
     texts = dict.fromkeys(("mutator", "parents", "summary", "genes", "digest", "source"), str)
     db.table("candidates").create({"id": int, **texts}, pk="id").create_index(["digest"])
     db.table("evaluations").create(
-        {"id": int, "candidate": int, "purpose": str, "seconds": float, "cell": str, "fitness": float, "result": str},
+        {
+            "id": int,
+            "candidate": int,
+            "purpose": str,
+            "seconds": float,
+            "cell": str,
+            "fitness": float,
+            "program": str,
+            "result": str,
+        },
         pk="id",
         foreign_keys=[("candidate", "candidates", "id")],
     ).create_index(["candidate"])
     db.table("calls").create(
-        {"id": int, "candidate": int, "model": str, "prompt_tokens": int, "reply_tokens": int, "usd": float}
-        | {"prompt": str, "reply": str},
+        {"id": int, "purpose": str, "model": str, "about": str, "prompt_tokens": int, "reply_tokens": int, "usd": float}
+        | {"is_cut": bool, "is_used": bool, "error": str, "prompt": str, "reply": str},
         pk="id",
-        foreign_keys=[("candidate", "candidates", "id")],
     )
+    db.table("prompts").create({"id": int, "parent": int, "note": str, "sections": str}, pk="id")
 
 
 STEPS: list[Callable[[Database], None]] = [_first_tables]  # Step n makes format n + 1.

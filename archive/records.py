@@ -1,9 +1,9 @@
 """What a store holds."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from ..evaluators import Evaluation
+from ..evaluators import Cell, Evaluation
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,14 @@ class Candidate:
     evaluation: Evaluation | None = None
 
     @property
+    def cell(self) -> Cell | None:
+        return self.evaluation.cell if self.evaluation else None
+
+    @property
+    def is_from_llm(self) -> bool:
+        return self.mutator.startswith("llm")
+
+    @property
     def fitness(self) -> float:
         return self.evaluation.fitness if self.evaluation else 0.0
 
@@ -42,11 +50,26 @@ class Best:
 
 @dataclass(frozen=True)
 class Call:
-    """One exchange with an LLM."""
+    """One exchange with an LLM. It is stored before it is sent, and again before its reply is used."""
 
+    purpose: Literal["mutate", "judge", "evolve"]
     model: str
     prompt: str
-    reply: str
+    about: dict[str, Any] = field(default_factory=dict)  # What is needed to use the reply, as JSON.
+    reply: str | None = None
+    is_cut: bool = False  # The reply stopped at the token limit.
+    error: str | None = None
     prompt_tokens: int | None = None
     reply_tokens: int | None = None
-    usd: float | None = None  # None if the price is unknown.
+    usd: float | None = None  # None if the price is unknown. Until the reply comes, what it is expected to cost.
+    id: int = 0
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One version of the guidance in an LLM's prompt."""
+
+    parent: int | None
+    note: str
+    sections: dict[str, str]
+    id: int = 0

@@ -1,7 +1,6 @@
 """All of a run's state. Each record is committed as it arrives."""
 
 import contextlib
-import hashlib
 import json
 from collections.abc import Generator
 from dataclasses import asdict
@@ -12,12 +11,16 @@ from sqlite_utils import Database
 
 from ..conf import Config, UsageError
 from ..evaluators import Evaluation
+from ..evaluators.identity import source_digest
 from ..tasks import TaskSpec
 from . import folder as folders
-from .records import Best, Call, Candidate, Proposal
+from .records import Best, Candidate, Proposal
+from .rows import insert
+from .transcript import Transcript
 
 # "search" is a candidate's first evaluation, "again" a later one that ranks it, and "confirm" the winner's.
-Purpose = Literal["search", "again", "confirm"]
+# A "duplicate" was never run.
+Purpose = Literal["search", "again", "confirm", "duplicate"]
 
 _CANDIDATES = """
     SELECT c.id, c.mutator, c.parents, c.summary, c.genes, e.result
@@ -36,6 +39,7 @@ _ELITES = """
 class Store:
     def __init__(self, folder: Path, db: Database, lock: BinaryIO | None = None) -> None:
         self.folder, self._db, self._lock = folder, db, lock
+        self.transcript = Transcript(db)
 
     @classmethod
     def create(cls, folder: Path, config: Config, task: TaskSpec) -> Self:
@@ -101,13 +105,9 @@ class Store:
             return "running"
         return "finished" if self.get("finished") else "stopped"
 
-    def add_candidate(self, proposal: Proposal, call: Call | None = None) -> Candidate:
-        """A reply is stored together with the candidate that came of it."""
-        row = asdict(proposal) | {"digest": _digest(proposal.source)}
+    def add_candidate(self, proposal: Proposal) -> Candidate:
         with self.atomic():
-            number = self._insert("candidates", row)
-            if call:
-                self._insert("calls", asdict(call) | {"candidate": number})
+            number = insert(self._db, "candidates", asdict(proposal) | {"digest": source_digest(proposal.source)})
         return self.candidate(number)
 
     def add_evaluation(self, candidate: int, evaluation: Evaluation, purpose: Purpose, seconds: float) -> None:
@@ -115,7 +115,11 @@ class Store:
         cell = evaluation.cell if evaluation.status == "ok" else None
         row = {"candidate": candidate, "purpose": purpose, "seconds": seconds, "result": asdict(evaluation)}
         with self.atomic():
-            self._insert("evaluations", row | {"cell": cell, "fitness": evaluation.fitness})
+            insert(
+                self._db,
+                "evaluations",
+                row | {"cell": cell, "fitness": evaluation.fitness, "program": evaluation.program},
+            )
             self.set(seconds=seconds)
 
     def candidate(self, number: int) -> Candidate:
@@ -128,11 +132,6 @@ class Store:
 
     def pending(self) -> list[Candidate]:
         return self._candidates("e.id IS NULL")
-
-    def children(self, parent: int, limit: int) -> list[Candidate]:
-        """The latest that have been evaluated."""
-        latest = "SELECT id FROM candidates WHERE parents = ? ORDER BY id DESC LIMIT ?"
-        return self._candidates(f"c.id IN ({latest}) AND e.id IS NOT NULL", json.dumps([parent]), limit)
 
     def elites(self) -> list[Candidate]:
         """The fittest right candidate of each cell on the run's present hardware, the fittest first."""
@@ -150,25 +149,18 @@ class Store:
         return self._db.execute("SELECT source FROM candidates WHERE id = ?", [candidate]).fetchone()[0]
 
     def find(self, source: str) -> int | None:
-        """The first candidate with this text."""
-        return self._db.execute("SELECT min(id) FROM candidates WHERE digest = ?", [_digest(source)]).fetchone()[0]
+        """The first candidate with this text, but for comments and layout."""
+        return self._db.execute("SELECT min(id) FROM candidates WHERE digest = ?", [source_digest(source)]).fetchone()[
+            0
+        ]
 
-    def call_behind(self, candidate: int) -> Call | None:
-        rows = self._db.table("calls").rows_where("candidate = ?", [candidate], select=", ".join(Call.__annotations__))
-        return next((Call(**row) for row in rows), None)
+    def programs(self) -> dict[str, int]:
+        """The first candidate with each program's digest."""
+        return dict(self._db.execute("SELECT program, min(candidate) FROM evaluations WHERE program != '' GROUP BY 1"))
 
     def count_evaluated(self) -> int:
-        return self._db.execute("SELECT count(DISTINCT candidate) FROM evaluations").fetchone()[0]
-
-    def spending(self) -> tuple[int, float | None]:
-        """LLM calls, and their cost: None if that of any is unknown."""
-        calls, priced, usd = self._db.execute("SELECT count(*), count(usd), total(usd) FROM calls").fetchone()
-        return calls, usd if priced == calls else None
-
-    def _insert(self, table: str, row: dict[str, Any]) -> int:
-        values = [json.dumps(each) if isinstance(each, dict | tuple) else _storable(each) for each in row.values()]
-        marks = ", ".join("?" * len(row))
-        return self._db.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks})", values).lastrowid or 0
+        query = "SELECT count(DISTINCT candidate) FROM evaluations WHERE purpose != 'duplicate'"
+        return self._db.execute(query).fetchone()[0]
 
     def _candidates(self, where: str, *values: Any) -> list[Candidate]:
         rows = self._db.execute(f"{_CANDIDATES} WHERE {where} ORDER BY c.id", values).fetchall()
@@ -183,12 +175,3 @@ class Store:
             )
             for number, mutator, parents, summary, genes, result in rows
         ]
-
-
-def _storable(value: Any) -> Any:
-    """A reply can hold half of a surrogate pair, which is not UTF-8."""
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value
-
-
-def _digest(source: str) -> str:
-    return hashlib.sha256(_storable(source).encode()).hexdigest()

@@ -32,7 +32,9 @@ def memory(pid: int) -> int:
     """In MiB: the proportional share of the process and all below it."""
     try:
         own = Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()
-        children = [int(each) for file in Path(f"/proc/{pid}/task").glob("*/children") for each in file.read_text().split()]
+        children = [
+            int(each) for file in Path(f"/proc/{pid}/task").glob("*/children") for each in file.read_text().split()
+        ]
     except OSError:
         return 0
     return int(own[0] if own else 0) // 1024 + sum(map(memory, children))

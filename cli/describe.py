@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..archive import Store
+from ..archive.transcript import Spending
 from ..evaluators import Evaluation, cell_name
 from .terminal import say
 
@@ -21,6 +22,11 @@ def duration(seconds: float) -> str:
 def speedups(evaluation: Evaluation) -> str:
     measured = (evaluation.speedup or {}).items()
     return ", ".join(f"{value:.2f}x {BASELINE_NAMES[name]}" for name, value in measured if value)
+
+
+def spending(spent: Spending) -> str:
+    cost = "price unknown" if spent.usd is None else f"${spent.usd:.2f}"
+    return f"{spent.calls} LLM calls ({spent.prompt_tokens:,} tokens in, {spent.reply_tokens:,} out, {cost})"
 
 
 def as_json(evaluation: Evaluation) -> dict[str, Any]:

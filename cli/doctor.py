@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from ..archive import Call
 from ..conf import UsageError
 from ..conf.compose import compose, key_of
 from ..evaluators import Job
@@ -20,7 +21,7 @@ def doctor(args: Namespace) -> int:
     from ..evaluators.backends import load_backend
     from ..evaluators.evaluator import Evaluator
     from ..evaluators.isolation.sandbox import missing_protections
-    from ..mutators.llm.transport import connect
+    from ..mutators.llm.models import connect
 
     say(f"PyTorch      {torch.__version__}")
     say(f"compiler     {load_backend(config.backend).toolchain()}")
@@ -34,7 +35,8 @@ def doctor(args: Namespace) -> int:
         peaks = evaluator.peaks
     say(f"peaks        {peaks.flops / 1e9:.0f} GFLOP/s in float32, {peaks.bandwidth[-1] / 1e9:.1f} GB/s from memory")
     say(f"evaluator    {evaluation.status} {evaluation.reason}".rstrip())
-    if config.llm.enabled:
-        call = connect(config.llm).send("Reply with the word ok.")
-        say(f"LLM          {call.model} replied {call.reply.strip()[:60]!r}")
+    for name, model in connect(config.llm).items() if config.llm.enabled else ():
+        call = model.send(Call("mutate", name, "Reply with the word ok."))
+        price = "${:g} and ${:g} for a million tokens in and out".format(*model.price) if model.price else "unknown"
+        say(f"LLM          {name} replied {(call.reply or call.error or '').strip()[-60:]!r}; its price is {price}")
     return 0 if evaluation.status == "ok" else 1

@@ -11,7 +11,8 @@ from rich.syntax import Syntax
 from ..archive import Candidate, Store
 from ..conf import UsageError
 from ..evaluators import AXES, cell_name
-from .describe import as_json, print_evaluation, print_result, speedups
+from ..mutators.llm.guidance import Population
+from .describe import as_json, print_evaluation, print_result, speedups, spending
 from .terminal import console, plain, print_json, print_table, say
 
 CELLS = math.prod(map(len, AXES.values()))
@@ -23,24 +24,32 @@ def inspect(args: Namespace) -> int:
             _summary(store, args.json)
         elif args.what == "candidates":
             _candidates(store.candidates(), args.json)
+        elif args.what == "prompts":
+            _prompts(store, args.json)
         elif args.what.isdecimal():
             _one(store, store.candidate(int(args.what)), args.json)
         else:
-            raise UsageError(f"Cannot inspect {args.what}. Give `candidates`, or a candidate's number.")
+            raise UsageError(f"Cannot inspect {args.what}. Give `candidates`, `prompts` or a candidate's number.")
     return 0
 
 
 def _summary(store: Store, json: bool) -> None:
-    elites, best, (calls, usd) = store.elites(), store.best(), store.spending()
+    elites, best, spent = store.elites(), store.best(), store.transcript.spending()
     state, evaluations = store.state, store.count_evaluated()
     if json:
         found = best and {"id": best.candidate.id, "speedup": best.evaluation.speedup, "confirmed": best.is_confirmed}
         counts = {"evaluations": evaluations, "cells": {"filled": len(elites), "total": CELLS}}
         print_json(
-            {"state": state, "task": store.task.name, **counts, "best": found, "llm": {"calls": calls, "usd": usd}}
+            {
+                "state": state,
+                "task": store.task.name,
+                **counts,
+                "best": found,
+                "llm": {name: value for name, value in asdict(spent).items() if name != "known_usd"},
+            }
         )
         return
-    cost = f", {calls} LLM calls ({'price unknown' if usd is None else f'${usd:.2f}'})" if calls else ""
+    cost = f", {spending(spent)}" if spent.calls else ""
     say(f"{store.task.name}, {state}: {evaluations} evaluations, {len(elites)} of {CELLS} cells filled{cost}\n")
     print_result(store)
     if elites:
@@ -64,8 +73,29 @@ def _candidates(candidates: list[Candidate], json: bool) -> None:
     print_table(["id", "from", "mutator", "vs eager", "/".join(AXES), "what"], map(cells, candidates))
 
 
+def _prompts(store: Store, json: bool) -> None:
+    population = Population(store.transcript.variants(), store.candidates())
+    scored = [(variant, population.score(number)) for number, variant in population.variants.items()]
+    if json:
+        print_json(
+            [asdict(each) | {"uses": score.uses, "score": score.mean, "error": score.error} for each, score in scored]
+        )
+    elif scored:
+        rows = (
+            [str(each.id), str(each.parent or ""), str(score.uses), f"{score.mean:+.2f} ± {score.error:.2f}", each.note]
+            for each, score in scored
+        )
+        print_table(["id", "from", "uses", "gain (log)", "what changed"], rows)
+        for name, text in (best := population.ranked()[0]).sections.items():
+            say(f"\n{name}, in variant {best.id}", "bold")
+            say(text)
+    else:
+        say("This run has used no LLM, so it has no prompts.")
+
+
 def _one(store: Store, candidate: Candidate, json: bool) -> None:
-    source, evaluation, call = (store.source(candidate.id), candidate.evaluation, store.call_behind(candidate.id))
+    source, evaluation = store.source(candidate.id), candidate.evaluation
+    call = store.transcript.call(candidate.genes["call"]) if candidate.is_from_llm else None
     if json:
         more = {"source": source, "evaluation": evaluation and as_json(evaluation), "call": call and asdict(call)}
         print_json(_row(candidate) | more)

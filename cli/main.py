@@ -40,9 +40,11 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("kernel", metavar="KERNEL", help="a kernel file")
     with_overrides(check)
 
-    inspect = command("inspect", "show a run or its candidates", "inspect runs/softmax candidates", json=True)
+    inspect = command(
+        "inspect", "show a run, its candidates or its prompts", "inspect runs/softmax candidates", json=True
+    )
     inspect.add_argument("run", metavar="RUN", help="a run folder")
-    inspect.add_argument("what", nargs="?", metavar="candidates|ID", help="all candidates, or one with its source")
+    inspect.add_argument("what", nargs="?", metavar="candidates|prompts|ID", help="default: a summary")
 
     export = command("export", "write a kernel as a package", "export runs/softmax --to out --name fast_softmax")
     export.add_argument("run", metavar="RUN", help="a run folder")

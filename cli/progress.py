@@ -8,7 +8,7 @@ from rich.text import Text
 
 from ..archive import Candidate
 from ..evaluators import cell_name
-from .describe import speedups
+from .describe import speedups, spending
 from .terminal import console, plain
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class Progress:
             outcome += f" {candidate.summary}"
         else:
             outcome = f"  {evaluation.status}: {' '.join(evaluation.reason.split())[:160]}"
-        line = plain(f"{candidate.id:4} {candidate.mutator:<9} {outcome}".rstrip())
+        line = plain(f"{candidate.id:4} {candidate.mutator:<11} {outcome}".rstrip())
         if self._console.is_terminal:
             style = None if took_cell else "dim"
             self._console.print(line, style=style, soft_wrap=False, no_wrap=True, overflow="ellipsis")
@@ -59,5 +59,5 @@ class Progress:
         best = next((speedups(elite.evaluation) for elite in grid.elites() if elite.evaluation), "none")
         total = f"/{budget.limits.evaluations}" if budget.limits.evaluations else ""
         status = f"{budget.evaluations}{total} evaluations, {budget.seconds:.0f} s, {len(grid)} cells, best {best}"
-        cost = f", ${budget.usd:.2f}" if budget.usd else ""
-        self._spinner.update(text=Text(status + (f", {budget.calls} LLM calls{cost}" if budget.calls else "")))
+        calls = f", {spending(budget.spending)}" if budget.spending.calls else ""
+        self._spinner.update(text=Text(status + calls))

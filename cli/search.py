@@ -10,7 +10,7 @@ from ..archive import Store
 from ..conf import Config, RunError, UsageError
 from ..conf.compose import compose, key_of
 from ..tasks import TaskSpec, read_task
-from .describe import command_line, print_result
+from .describe import command_line, print_result, spending
 from .main import INTERRUPTED
 from .progress import Progress
 from .terminal import complain, say
@@ -43,9 +43,7 @@ def _run(spec: TaskSpec, config: Config, store: Store | None) -> int:
 
         run = Run(spec, config, progress, store)
         try:
-            limits = ", ".join(f"{name}={value:g}" for name, value in asdict(config.budget).items() if value)
-            model = config.llm.model or config.llm.command or "none"
-            progress.say(f"Run folder: {run.store.folder}. Budget: {limits}. LLM: {model}.")
+            progress.say(f"Run folder: {run.store.folder}. {_terms(config)}")
             run.search()
         except KeyboardInterrupt:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
@@ -59,10 +57,18 @@ def _run(spec: TaskSpec, config: Config, store: Store | None) -> int:
         return _conclude(run.store, status)
 
 
+def _terms(config: Config) -> str:
+    limits = asdict(config.budget) | ({} if config.llm.enabled else {"calls": None})
+    budget = ", ".join(f"{name}={value:g}" for name, value in limits.items() if value)
+    models = [name for name, _ in config.llm.endpoints] + (["a command"] if config.llm.command else [])
+    return f"Budget: {budget}. LLM: {', '.join(models) or 'none'}."
+
+
 def _conclude(store: Store, status: int) -> int:
     ending = store.get("finished") if not status else None
     why = "Stopped" if not ending else f"Reached {ending}" if ending.startswith("budget") else ending.capitalize()
-    say(f"\n{why}: {store.count_evaluated()} evaluations, {len(store.elites())} cells filled.")
+    calls = f", {spending(spent)}" if (spent := store.transcript.spending()).calls else ""
+    say(f"\n{why}: {store.count_evaluated()} evaluations, {len(store.elites())} cells filled{calls}.")
     print_result(store)
     best = store.best()
     say("\nNext:")

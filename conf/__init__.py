@@ -2,7 +2,7 @@
 
 from .errors import RunError, UsageError, nearest
 from .files import read_python
-from .schema import BudgetConfig, ClusterConfig, Config, EvalConfig, LlmConfig
+from .schema import BudgetConfig, ClusterConfig, Config, EvalConfig, LlmConfig, SearchConfig
 
 __all__ = [
     "BudgetConfig",
@@ -11,6 +11,7 @@ __all__ = [
     "EvalConfig",
     "LlmConfig",
     "RunError",
+    "SearchConfig",
     "UsageError",
     "nearest",
     "read_python",

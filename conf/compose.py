@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
+import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
@@ -20,7 +21,7 @@ KEYS = [
     *(option.name for option in fields(Config) if option.name != "sizes"),
     *(f"{group}.{option.name}" for group, kind in GROUPS.items() for option in fields(kind)),
 ]
-_TEXT_KEYS = ("task", "run_dir", "llm.model", "llm.api_base", "llm.command")
+_TEXT_KEYS = ("task", "run_dir", "llm.model", "llm.api_base", "llm.command", "llm.prompts_from")
 
 
 def compose(overrides: Sequence[str], base: Config | None = None) -> Config:
@@ -47,8 +48,6 @@ def key_of(override: str) -> str:
 
 
 def to_yaml(config: Config) -> str:
-    import yaml
-
     return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
 
 
@@ -82,7 +81,7 @@ def _for_hydra(override: str) -> str:
         raise UsageError(f"There is no option {key}. {nearest(key, KEYS)}")
     if key in GROUPS and value not in (presets := sorted(file.stem for file in (FOLDER / key).glob("*.yaml"))):
         raise UsageError(f"There is no {key}={value}. {nearest(value, presets)}")
-    if key in ("start_from", "eval.baselines"):
+    if key in ("start_from", "eval.baselines", "llm.models"):
         return f"{key}=[{','.join(_quoted(item) for item in _items(value))}]"
     if key in _TEXT_KEYS and value != "null":
         return f"{key}={_quoted(_unquoted(value))}"

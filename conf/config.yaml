@@ -3,6 +3,7 @@ defaults:
   - budget: default
   - eval: default
   - llm: default
+  - search: default
   - cluster: local
   - _self_
 

@@ -1,9 +1,9 @@
 """The type of every option. The YAML files beside this one hold the presets and say what each means."""
 
 import math
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 from .errors import UsageError, nearest
 
@@ -22,6 +22,7 @@ class BudgetConfig:
     evaluations: int | None = 100
     minutes: float | None = None
     usd: float | None = None
+    calls: int = 300
 
     def __post_init__(self) -> None:
         _require_positive("budget", **asdict(self))
@@ -49,26 +50,55 @@ class EvalConfig:
 class LlmConfig:
     model: str | None = None
     api_base: str | None = None
+    models: list[str] = field(default_factory=list)
     command: str | None = None
+    price: list[float] | None = None
     concurrency: int = 2
     temperature: float | None = None
     max_tokens: int | None = None
+    context: int | None = None
     timeout: float = 600.0
+    patience: float = 120.0
+    judge: bool = True
+    evolve_every: int | None = 8
+    prompts_from: str | None = None
 
     def __post_init__(self) -> None:
-        _require_positive("llm", concurrency=self.concurrency, max_tokens=self.max_tokens, timeout=self.timeout)
-        if self.model and self.command:
-            raise UsageError("Set llm.model or llm.command, not both.")
-        if self.api_base and not self.model:
+        positive = ("concurrency", "max_tokens", "context", "timeout", "patience", "evolve_every")
+        _require_positive("llm", **{name: getattr(self, name) for name in positive})
+        if self.api_base and not (self.model or self.models):
             raise UsageError("llm.api_base needs llm.model, the name that the server knows the model by.")
-        if self.api_base and not self.api_base.startswith(("http://", "https://")):
-            raise UsageError("llm.api_base must start with http:// or https://.")
-        if self.api_base and ("@" in urlsplit(self.api_base).netloc or "key=" in self.api_base.lower()):
-            raise UsageError("llm.api_base is saved with the run, so it may hold no key. Use the environment.")
+        if self.prompts_from and not self.enabled:
+            raise UsageError("llm.prompts_from needs llm.model or llm.command.")
+        if self.price is not None and not (len(self.price) == 2 and all(0 <= each < math.inf for each in self.price)):
+            raise UsageError("llm.price is [prompt, reply], in dollars for a million tokens: llm.price=[3,15].")
+        for server in filter(None, (server for _, server in self.endpoints)):
+            if not server.startswith(("http://", "https://")):
+                raise UsageError("llm.api_base must start with http:// or https://.")
+            if "@" in server.split("/")[2] or "key=" in server.lower():
+                raise UsageError(
+                    "A server's address is saved with the run, so it may hold no key. Use the environment."
+                )
+
+    @property
+    def endpoints(self) -> list[tuple[str, str | None]]:
+        """Each litellm model with its server: the one after its `@`, or else `api_base`."""
+        parts = [re.split(r"@(?=https?://)", each, maxsplit=1) for each in filter(None, [self.model, *self.models])]
+        return list(dict.fromkeys((each[0], each[1] if len(each) > 1 else self.api_base) for each in parts))
 
     @property
     def enabled(self) -> bool:
-        return bool(self.model or self.command)
+        return bool(self.model or self.models or self.command)
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    islands: int = 2
+    migrate_every: int = 12
+    settings_per_idea: int = 3
+
+    def __post_init__(self) -> None:
+        _require_positive("search", **asdict(self))
 
 
 @dataclass(frozen=True)
@@ -91,6 +121,7 @@ class Config:
     budget: BudgetConfig = field(default_factory=BudgetConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     llm: LlmConfig = field(default_factory=LlmConfig)
+    search: SearchConfig = field(default_factory=SearchConfig)
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
 
     def __post_init__(self) -> None:
@@ -105,4 +136,10 @@ class Config:
         return cls(**values | {name: kind(**values.get(name, {})) for name, kind in GROUPS.items()})
 
 
-GROUPS = {"budget": BudgetConfig, "eval": EvalConfig, "llm": LlmConfig, "cluster": ClusterConfig}
+GROUPS = {
+    "budget": BudgetConfig,
+    "eval": EvalConfig,
+    "llm": LlmConfig,
+    "search": SearchConfig,
+    "cluster": ClusterConfig,
+}

@@ -26,6 +26,8 @@ class Cluster(Protocol):
 
     def search_space(self, source: str) -> SearchSpace: ...
 
+    def describe_hardware(self) -> str: ...
+
     def close(self) -> None:
         """Ends every process, and abandons the jobs that are not done."""
         ...
@@ -51,6 +53,10 @@ class LocalCluster:
     def search_space(self, source: str) -> SearchSpace:
         with self._quiet:
             return self._evaluator.search_space(source)
+
+    def describe_hardware(self) -> str:
+        with self._quiet:
+            return self._evaluator.describe_hardware()
 
     def close(self) -> None:
         self._waiting.put(None)

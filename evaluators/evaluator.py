@@ -22,7 +22,7 @@ from .builder import MAX_UNITS, Builder
 from .correctness.checker import MOST_REPEATS, Checker, blaming
 from .correctness.trials import unseen_trials
 from .identity import program_digest
-from .isolation.nursery import Nursery
+from .isolation.nursery import Nursery, keep_freed_memory
 from .isolation.process import Limits, Process
 from .remote import RemoteModel, as_machine_fault, distrusting
 from .results import Cell, Evaluation, Job, Profile, Refusal, SearchSpace, Timing
@@ -53,6 +53,7 @@ class Evaluator:
         self._backend = load_backend(backend)
         self._backend.toolchain()
         self.hardware = f"{self._backend.hardware()}, {torch.get_num_threads()} threads"
+        keep_freed_memory()
         self._nursery = Nursery(torch.get_num_threads())  # It imports PyTorch while the trials are drawn.
         try:
             self._builder = Builder(backend, self._nursery, machine_memory())
@@ -145,6 +146,13 @@ class Evaluator:
                 "every result kept: it skips work that the result does not need."
             )
         return Evaluation("ok", "", cell, timings, profile, coverage, tuple(notes), self.hardware)
+
+    def describe_hardware(self) -> str:
+        """For an LLM. It may measure the machine's peaks, so nothing else may be running."""
+        peaks = (
+            f"{self.peaks.flops / 1e9:.0f} GFLOP/s in float32, {self.peaks.bandwidth[-1] / 1e9:.0f} GB/s from memory"
+        )
+        return f"{self.hardware}. {self._backend.details()} Measured peaks of all threads together: {peaks}."
 
     @cached_property
     def peaks(self) -> roofline.Peaks:

@@ -33,10 +33,11 @@ class Tuner:
         others = [each for each in space.allowed if each != current]
         keys = [NEARNESS * _distance(each, current, space) - rng.gumbel() for each in others]
         start, end = span(source, node)
+        inherited = {name: gene for name, gene in parent.genes.items() if name == "schedule"}
         for params in (others[i] for i in np.argsort(keys)):
             if self._store.find(text := source[:start] + _literal(params) + source[end:]) is None:
                 changes = ", ".join(f"{name}={value}" for name, value in params.items() if value != current.get(name))
-                return Proposal(text, "tuner", (parent.id,), changes, parent.genes)
+                return Proposal(text, "tuner", (parent.id,), changes, inherited)
         return None
 
 

@@ -10,8 +10,8 @@ class Budget:
     def __init__(self, limits: BudgetConfig, store: Store) -> None:
         self.limits = limits
         self.evaluations = store.count_evaluated()
-        self.calls, usd = store.spending()
-        self.usd = usd or 0.0
+        self.spending = store.transcript.spending()  # Calls in flight are in it, at their expected cost.
+        self.next_usd = 0.0  # The expected cost of a call that is waiting for the money.
         self._began = time.monotonic() - store.get("seconds", 0.0)
 
     @property
@@ -22,11 +22,14 @@ class Budget:
     def is_out_of_time(self) -> bool:
         return self.limits.minutes is not None and self.seconds >= 60 * self.limits.minutes
 
-    def reached(self, evaluations_ahead: int = 0, calls_ahead: int = 0) -> str | None:
-        """The limit that forbids more, counting the work that is under way. A call is taken to cost the average."""
-        limits = self.limits
-        if limits.evaluations is not None and self.evaluations + evaluations_ahead + calls_ahead >= limits.evaluations:
-            return "budget.evaluations"
-        if limits.usd is not None and self.usd * (1 + calls_ahead / max(1, self.calls)) >= limits.usd:
+    def has_evaluations(self, under_way: int) -> bool:
+        limit = self.limits.evaluations
+        return (limit is None or self.evaluations + under_way < limit) and not self.is_out_of_time
+
+    def reached(self, under_way: int = 0) -> str | None:
+        """The limit that forbids starting more, with `under_way` evaluations still to come."""
+        if not self.has_evaluations(under_way):
+            return "budget.minutes" if self.is_out_of_time else "budget.evaluations"
+        if self.limits.usd is not None and self.spending.known_usd + self.next_usd > self.limits.usd:
             return "budget.usd"
-        return "budget.minutes" if self.is_out_of_time else None
+        return "budget.calls" if self.spending.calls >= self.limits.calls else None

@@ -1,18 +1,17 @@
 """The steady-state loop. It only coordinates: model calls, builds and timings overlap, with no generations."""
 
-import threading
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Protocol
 
 from ..archive import Call, Candidate, Proposal, Store
 from ..archive.grid import Grid
 from ..evaluators import Evaluation, Job
 from ..evaluators.cluster import Cluster
-from ..mutators.llm import Llm
+from ..mutators.llm.order import Order
 from .budget import Budget
+from .calls import Calls
 from .selection import Selection
 
 EXHAUSTED = "every structure and setting of the elites has been tried"
@@ -26,100 +25,110 @@ class Listener(Protocol):
     def evaluated(self, candidate: Candidate, took_cell: bool, grid: Grid, budget: Budget) -> None: ...
 
 
-@dataclass
 class Loop:
-    store: Store
-    cluster: Cluster
-    grid: Grid
-    selection: Selection
-    budget: Budget
-    llm: Llm | None
-    llm_concurrency: int
-    listener: Listener
-
-    def __post_init__(self) -> None:
-        self._waiting = deque(self.store.pending())
+    def __init__(
+        self,
+        store: Store,
+        cluster: Cluster,
+        selection: Selection,
+        budget: Budget,
+        calls: Calls | None,
+        listener: Listener,
+    ) -> None:
+        self._store, self._cluster, self._selection = store, cluster, selection
+        self._budget, self._calls, self._listener = budget, calls, listener
+        self._waiting = deque(store.pending())
         self._evaluating: dict[Future[Evaluation], Candidate] = {}
-        self._calling: set[Future[tuple[Proposal, Call]]] = set()
+        self._orders: deque[Order | Call] = deque()  # Decided on, and waiting for room or money.
+        self._programs = store.programs()
+        for candidate in store.candidates():
+            if candidate.evaluation and candidate.evaluation.hardware in ("", cluster.hardware):
+                self._tell(candidate)
+        for call in store.transcript.unused() if calls else ():
+            self._use(call)
 
     def search(self) -> str:
         """Run until a limit is reached or nothing is left to try, and say which."""
         while True:
-            self._fill()
-            if not self._evaluating and (not self._calling or self.budget.is_out_of_time):
-                return self.budget.reached() or EXHAUSTED
-            busy: list[Future[Any]] = [*self._evaluating, *self._calling]
+            while self._step():
+                pass
+            calling = self._calls.in_flight if self._calls else {}
+            if not self._evaluating and (not calling or self._budget.is_out_of_time):
+                return self._budget.reached() or EXHAUSTED
+            busy: list[Future[Any]] = [*self._evaluating, *calling]
             done = wait(busy, timeout=1, return_when=FIRST_COMPLETED).done
+            # Failures come last, so that all that has arrived is stored before one of them ends the run.
             for future in sorted((each for each in busy if each in done), key=lambda each: bool(each.exception())):
-                if future in self._calling:
-                    self._calling.remove(future)
-                    self._replied(*future.result())
+                if self._calls and future in calling:
+                    self._use(self._calls.finish(future))
                 else:
                     self._evaluated(self._evaluating.pop(future), future.result())
 
-    def _fill(self) -> None:
-        budget = self.budget
-        while self._waiting and len(self._evaluating) < self.cluster.capacity:
-            limit = budget.reached(len(self._evaluating))
-            if limit in ("budget.evaluations", "budget.minutes"):  # A reply that is paid for is still evaluated.
-                break
-            self._submit(self._waiting.popleft())
-        while not budget.reached(len(self._evaluating) + len(self._waiting), len(self._calling)):
-            if self.llm and self._may_call():
-                self._call(self.llm)
-            elif proposal := self._local_proposal():
-                self._submit(self.store.add_candidate(proposal))
+    def _step(self) -> bool:
+        """Start one thing, if anything can be started."""
+        budget, calls = self._budget, self._calls
+        has_room = len(self._evaluating) < self._cluster.capacity
+        if self._waiting:  # These are paid for, so only a want of evaluations or time holds them back.
+            if can_go := has_room and budget.has_evaluations(len(self._evaluating)):
+                self._submit(self._waiting.popleft())
+            return can_go
+        budget.next_usd = 0.0
+        if budget.reached(len(self._evaluating) + (calls.candidates_to_come if calls else 0)):
+            return False
+        if calls and calls.has_room and self._orders:
+            first = self._orders[0]
+            self._orders[0] = call = first if isinstance(first, Call) else calls.llm.ask(first)
+            return calls.start(call) and bool(self._orders.popleft())
+        if calls and not self._orders and (call := calls.llm.ask_for_guidance(self._selection.choose_model())):
+            self._orders.append(call)
+            return True
+        # While an order waits, other mutators do not spend the evaluations that the bandit meant for it.
+        if not has_room or (self._orders and budget.limits.evaluations is not None):
+            return False
+        is_seeding = any("island" not in each.genes for each in self._evaluating.values())
+        chosen = self._selection.ask_for_seed()
+        if not chosen and not (calls and is_seeding):  # An LLM starts from what the seeds have shown.
+            chosen = self._selection.ask(with_llm=bool(calls) and not self._orders)
+        if isinstance(chosen, Proposal):
+            self._submit(self._store.add_candidate(chosen))
+        elif chosen:
+            self._orders.append(chosen)
+        return chosen is not None
+
+    def _use(self, call: Call) -> None:
+        assert self._calls
+        with self._store.atomic():
+            outcome = self._calls.llm.use(call)
+            self._store.transcript.save(call, is_used=True)
+            if outcome.then and outcome.then.model in self._calls.llm.models:
+                self._orders.appendleft(outcome.then)
+            if not (proposal := outcome.proposal):
+                return
+            twin = self._store.find(proposal.source)
+            candidate = self._store.add_candidate(proposal)
+            if outcome.fault:
+                self._evaluated(candidate, Evaluation("rejected", outcome.fault))
+            elif twin:
+                self._evaluated(candidate, Evaluation("rejected", f"It is the same as candidate {twin}.", twin=twin))
             else:
-                break
-
-    def _may_call(self) -> bool:
-        """The first call waits for a parent, and under a dollar budget the others for its price."""
-        has_parent = len(self.grid) > 0 or (self.budget.evaluations > 0 and not self._evaluating)
-        most = 1 if self.budget.limits.usd and not self.budget.calls else self.llm_concurrency
-        return has_parent and len(self._calling) < most and len(self._waiting) < self.cluster.capacity
-
-    def _local_proposal(self) -> Proposal | None:
-        if len(self._evaluating) >= self.cluster.capacity:
-            return None
-        if self.llm and not self.selection.leaves_room_for_llm(self.budget.calls, self.budget.limits.evaluations):
-            return None
-        return self.selection.ask()
-
-    def _call(self, llm: Llm) -> None:
-        request = llm.ask(self.selection.parent_for_llm())
-        self._calling.add(_in_background(lambda: llm.answer(request)))
-
-    def _replied(self, proposal: Proposal, call: Call) -> None:
-        twin = self.store.find(proposal.source)
-        candidate = self.store.add_candidate(proposal, call)
-        self.budget.calls += 1
-        self.budget.usd += call.usd or 0.0
-        if not proposal.source.strip():
-            self._evaluated(candidate, Evaluation("rejected", "The reply holds no code."))
-        elif twin is not None:
-            self._evaluated(candidate, Evaluation("rejected", f"It is the same as candidate {twin}."))
-        else:
-            self._waiting.append(candidate)
+                self._waiting.append(candidate)
 
     def _submit(self, candidate: Candidate) -> None:
-        self._evaluating[self.cluster.submit(Job(self.store.source(candidate.id), self.grid.bars()))] = candidate
+        def twin_of(program: str) -> int | None:
+            first = self._programs.setdefault(program, candidate.id)
+            return first if first != candidate.id else None
+
+        job = Job(self._store.source(candidate.id), self._selection.grid.bars(), twin_of)
+        self._evaluating[self._cluster.submit(job)] = candidate
 
     def _evaluated(self, candidate: Candidate, evaluation: Evaluation) -> None:
-        self.store.add_evaluation(candidate.id, evaluation, "search", self.budget.seconds)
+        purpose = "duplicate" if evaluation.twin else "search"
+        self._store.add_evaluation(candidate.id, evaluation, purpose, self._budget.seconds)
+        self._budget.evaluations += not evaluation.twin
         candidate = replace(candidate, evaluation=evaluation)
-        self.budget.evaluations += 1
-        self.listener.evaluated(candidate, self.selection.tell(candidate), self.grid, self.budget)
+        self._listener.evaluated(candidate, self._tell(candidate), self._selection.grid, self._budget)
 
-
-def _in_background(work: Callable[[], Any]) -> Future[Any]:
-    """On a daemon thread: an executor's would keep the process alive until a slow model had answered."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:  # noqa: BLE001 - it is raised again in the loop
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="llm", daemon=True).start()
-    return future
+    def _tell(self, candidate: Candidate) -> bool:
+        if self._calls:
+            self._calls.llm.tell(candidate)
+        return self._selection.tell(candidate)

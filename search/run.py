@@ -7,27 +7,29 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from ..archive import Proposal, Store
+from ..archive import Proposal, Store, Variant
 from ..archive.folder import require_free
-from ..archive.grid import Grid
 from ..conf import Config, UsageError, read_python
 from ..conf.compose import to_yaml
 from ..evaluators.backends import load_backend
 from ..evaluators.cluster import Cluster, LocalCluster
 from ..evaluators.isolation.sandbox import missing_protections
-from ..mutators.llm import Llm, Setting
-from ..mutators.llm.transport import Transport, connect
+from ..mutators.llm.guidance import Population
+from ..mutators.llm.models import Model, connect
+from ..mutators.llm.mutator import Llm
+from ..mutators.llm.prompt import Setting
 from ..mutators.synthesis import Synthesis
 from ..mutators.tuner import Tuner
 from ..tasks import TaskSpec
 from ..tasks.task import Task
 from .budget import Budget
+from .calls import Calls
 from .finals import confirm, measure_again
 from .loop import Listener, Loop
 from .selection import Selection
 
 RUNS = Path("runs")
-TUNER_SHARE = 0.6  # The rest of the mutations change the structure.
+INHERITED_VARIANTS = 2
 
 
 class Run:
@@ -39,7 +41,8 @@ class Run:
         if folder and not store:
             require_free(folder)
         self._starts = [each for path in config.start_from for each in _starting_points(Path(path).expanduser())]
-        self._transport = _transport(config)
+        self._guidance = _inherited_guidance(Path(source).expanduser()) if (source := config.llm.prompts_from) else []
+        self._models = _models(config)
         listener.stage(f"Checking the task {spec.name}")
         self._cluster: Cluster = LocalCluster(spec, config)
         try:
@@ -49,8 +52,8 @@ class Run:
             raise
 
     def close(self) -> None:
-        if self._transport:
-            self._transport.close()
+        for model in self._models.values():
+            model.close()
         self._cluster.close()
 
     def search(self) -> None:
@@ -61,7 +64,10 @@ class Run:
             for proposal in self._starts:
                 if store.find(proposal.source) is None:
                     store.add_candidate(proposal)
-            store.set(config=asdict(replace(config, start_from=[])), finished=None)
+            for variant in self._guidance:
+                store.transcript.add_variant(variant)
+            taken_in = replace(config, start_from=[], llm=replace(config.llm, prompts_from=None))
+            store.set(config=asdict(taken_in), finished=None)
         (store.folder / "config.yaml").write_text(to_yaml(config), encoding="utf-8")
         for text in missing_protections():
             listener.note(text)
@@ -71,16 +77,18 @@ class Run:
         task = Task(store.task)
         synthesis = Synthesis(task.workloads()[0], store)
         if synthesis.obstacle:
-            hint = "" if self._transport else " Only an LLM can improve on it: set llm.model."
+            hint = "" if self._models else " Only an LLM can improve on it: set llm.model."
             listener.note(f"The search starts from the reference itself, since {synthesis.obstacle}.{hint}")
-        grid = Grid(store.elites())
-        mutators = {Tuner(store, cluster.search_space): TUNER_SHARE, synthesis: 1 - TUNER_SHARE}
-        selection = Selection(store, grid, synthesis.seeds(), mutators, config.seed)
-        llm = Llm(self._transport, self._setting(task), store) if self._transport else None
+        mutators = {"tuner": Tuner(store, cluster.search_space), "synthesis": synthesis}
+        selection = Selection(store, config, synthesis.seeds(), mutators, list(self._models))
+        calls = None
+        if self._models:
+            llm = Llm(self._models, config.llm, self._setting(task), store, config.seed)
+            calls = Calls(llm, config.llm.concurrency, store, budget)
 
         listener.stage("Searching")
         try:
-            ending = Loop(store, cluster, grid, selection, budget, llm, config.llm.concurrency, listener).search()
+            ending = Loop(store, cluster, selection, budget, calls, listener).search()
         finally:
             store.set(seconds=budget.seconds)
         confirm(store, cluster, budget, listener)
@@ -98,14 +106,28 @@ class Run:
 
     def _setting(self, task: Task) -> Setting:
         spec, guidance = task.spec, load_backend(self._config.backend).guidance()
-        return Setting(spec.text, spec.helpers, spec.dtype, task.instructions, self._cluster.hardware, guidance)
+        return Setting(
+            spec.text, spec.helpers, spec.dtype, task.instructions, self._cluster.describe_hardware(), guidance
+        )
 
 
-def _transport(config: Config) -> Transport | None:
-    transport = connect(config.llm) if config.llm.enabled else None
-    if transport and config.budget.usd is not None and not transport.has_price:
-        raise UsageError(f"The price of {transport.name} is unknown, so budget.usd could not be kept. Leave it out.")
-    return transport
+def _models(config: Config) -> dict[str, Model]:
+    models, limits = connect(config.llm) if config.llm.enabled else {}, config.budget
+    for name, model in models.items():
+        if limits.usd is not None and model.price is None:
+            raise UsageError(
+                f"The price of {name} is unknown, so budget.usd could not be kept. "
+                "Give it in dollars for a million tokens: llm.price=[PROMPT,REPLY]."
+            )
+    return models
+
+
+def _inherited_guidance(folder: Path) -> list[Variant]:
+    with Store.open(folder) as other:
+        ranked = Population(other.transcript.variants(), other.candidates()).ranked()
+    if not ranked:
+        raise UsageError(f"The run in {folder} used no LLM, so it has no prompts to start from.")
+    return [Variant(None, f"variant {each.id} of {folder.name}", each.sections) for each in ranked[:INHERITED_VARIANTS]]
 
 
 def _starting_points(path: Path) -> Iterator[Proposal]:

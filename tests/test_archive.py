@@ -1,6 +1,5 @@
 import sqlite3
 
-import numpy as np
 import pytest
 from helpers import spec
 from hypothesis import given, settings
@@ -45,19 +44,20 @@ def test_what_is_stored_comes_back_and_the_grid_agrees_with_it(tmp_path_factory,
     grid = Grid()
     with new_store(tmp_path_factory.mktemp("run")) as store:
         for text, cell, fitness, status in rows:
-            candidate = store.add_candidate(
-                Proposal(text, "llm", (1,), text, {"k": text}), Call("m", text, text, usd=0.5)
-            )
+            candidate = store.add_candidate(Proposal(text, "llm", (1,), text, {"k": text}))
+            store.transcript.save(Call("mutate", "m", text, {"k": text}, text, usd=0.5))
             store.add_evaluation(candidate.id, measured(cell, fitness / 100, status), "search", 1)
             grid.tell(store.candidate(candidate.id))
     with Store.open(store.folder) as store:
         for candidate, (text, cell, fitness, status) in zip(store.candidates(), rows, strict=True):
             assert candidate.evaluation == measured(cell, fitness / 100, status)
-            assert store.source(candidate.id) == store.call_behind(candidate.id).reply == candidate.genes["k"] == text
+            assert (
+                store.source(candidate.id) == store.transcript.call(candidate.id).reply == candidate.genes["k"] == text
+            )
         right = sorted((fitness / 100, cell) for _, cell, fitness, status in rows if status == "ok")
         assert grid.bars() == {cell: fitness for fitness, cell in right}
         assert grid.elites() == store.elites() == Grid(store.candidates()).elites()
-        assert store.spending() == (len(rows), len(rows) / 2)
+        assert store.transcript.spending().usd == len(rows) / 2
         assert store.task.sizes == {"rows": (1, 2)}
 
 
@@ -73,13 +73,6 @@ def test_a_later_evaluation_replaces_an_earlier_one(folder):
         assert store.count_evaluated() == 2
         store.set(hardware="elsewhere")
         assert store.elites() == []
-
-
-def test_fit_elites_are_drawn_more_often_but_not_only(folder):
-    with Store.open(folder, to_write=True) as store:
-        store.add_evaluation(store.add_candidate(Proposal("slow", "test")).id, measured((1, 0, 0), 0.5), "search", 2)
-        grid, rng = Grid(store.candidates()), np.random.default_rng(0)
-    assert 240 < sum(grid.ask(rng)[0].id == 1 for _ in range(300)) < 295
 
 
 def test_there_is_one_writer_and_any_number_of_readers(folder):

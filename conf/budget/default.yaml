@@ -2,3 +2,4 @@
 evaluations: 100
 minutes: null
 usd: null
+calls: 300  # To an LLM, for any purpose.

@@ -2,3 +2,4 @@
 evaluations: 36
 minutes: 1.5
 usd: null
+calls: 300  # To an LLM, for any purpose.

@@ -1,8 +1,15 @@
-# With neither a model nor a command, no LLM is called. Keys come from the environment, as litellm reads them.
-model: null        # Any litellm model name.
-api_base: null     # An OpenAI-compatible server: http://localhost:8000/v1
-command: null      # A program that reads a prompt on stdin and writes the reply on stdout.
-concurrency: 2     # Calls in flight at once.
-temperature: null  # null: the model's own default.
-max_tokens: null   # The longest reply. null: the model's own default.
-timeout: 600       # Seconds for one call.
+# With no model and no command, no LLM is called. Keys come from the environment, as litellm reads them.
+model: null         # Any litellm model name.
+api_base: null      # An OpenAI-compatible server: http://localhost:8000/v1
+models: []          # More models, which share the budget by their results. NAME@URL gives one its own server.
+command: null       # A program that reads a prompt on stdin and writes the reply on stdout.
+price: null         # [prompt, reply] in dollars for a million tokens, for the models whose price litellm lacks.
+concurrency: 2      # Calls in flight at once.
+temperature: null   # null: the model's own default.
+max_tokens: null    # The longest reply. null: the model's own default.
+context: null       # Tokens that a prompt and its reply may take. null: what litellm knows, else 64,000.
+timeout: 600        # Seconds for one call.
+patience: 120       # Seconds of waiting out a failing model, after which the run stops and can be resumed.
+judge: true         # Ask for a diagnosis of each parent before asking to improve it.
+evolve_every: 8     # Ask for new guidance after this many of the LLM's candidates. null: never.
+prompts_from: null  # A run folder whose best guidance this run starts with.

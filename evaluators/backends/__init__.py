@@ -37,6 +37,10 @@ class Backend(Protocol):
         """What kernels run on. Times from different hardware are never compared."""
         ...
 
+    def details(self) -> str:
+        """What else a kernel's author should know about the hardware."""
+        ...
+
     def guidance(self) -> str:
         """How to write a kernel file for this back end, for an LLM."""
         ...

@@ -40,10 +40,18 @@ class Cpp:
 
     def hardware(self) -> str:
         facts = compiler.cpu_facts()
-        flags = facts.get("flags", facts.get("Features", "")).split()
         names = {"avx512f": "AVX-512", "avx2": "AVX2", "asimd": "NEON"}
-        vectors = next((name for flag, name in names.items() if flag in flags), "128-bit vectors")
+        vectors = next((name for flag, name in names.items() if flag in _flags()), "128-bit vectors")
         return f"{facts.get('model name', facts['machine'])}, {vectors}"
+
+    def details(self) -> str:
+        caches = []
+        for cache in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
+            with contextlib.suppress(OSError):
+                level, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
+                caches += [f"L{level} {size}"] if kind != "Instruction" else []
+        extensions = " ".join(flag for flag in _flags() if re.match(r"avx|amx|fma|f16c|asimd|sve|bf16|i8mm", flag))
+        return f"Caches: {', '.join(caches) or 'unknown'}. Extensions: {extensions}. Compiler: {self.toolchain()}."
 
     def guidance(self) -> str:
         return Path(__file__).with_name("cpp.md").read_text(encoding="utf-8")
@@ -121,6 +129,11 @@ class CppLaunches:
             yield launches
         finally:
             sys.setprofile(None)
+
+
+def _flags() -> list[str]:
+    facts = compiler.cpu_facts()
+    return facts.get("flags", facts.get("Features", "")).split()
 
 
 def _parsed(unit: Unit) -> compiler.Unit:

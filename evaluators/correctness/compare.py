@@ -1,5 +1,6 @@
 """Comparing every element of a kernel's results with the reference's."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from ..remote import Remote, RemoteModel
 from ..results import Refusal
-from .oracle import Expected, Oracle, Target, as_real
+from .oracle import MARGIN, Expected, Oracle, Target, as_real
 
 WOBBLE_MARGIN = 8
 FRUITLESS_RETRIES = 24  # Runs in a row that explain no element, after which near ties are ruled out.
@@ -49,6 +50,15 @@ def compare(results: dict[str, Any], expected: Expected, oracle: Oracle, inputs:
                 break
         if off.any():
             raise Refusal("wrong", _report(name, got, right, off, target))
+
+
+def is_near_reference(got: Any, own: Any, like: Target) -> bool:
+    """Stricter than `compare`, and with no float64 run: the reference's own error is taken off the tolerance."""
+    if like.exact is None or like.is_small:
+        return False
+    exact = as_real(own).to(like.exact.dtype)
+    stricter = Target(own, exact, float(exact.abs().mean()), floor=like.tolerance * (1 - 1 / MARGIN))
+    return math.isfinite(stricter.scale) and _is_plainly_right(_tensor(got), exact, stricter)
 
 
 def _form(value: Any) -> str:

@@ -18,6 +18,7 @@ from ..tensors import named_leaves, same_bits
 from .precision import Nudge, Promoting, Recording, SameEpsilon
 
 MARGIN = 4  # A kernel may be this many times further from the exact value than the reference is.
+POOLED_ELEMENTS = 256
 _EPS32 = torch.finfo(torch.float32).eps
 
 
@@ -34,6 +35,11 @@ class Target:
     @property
     def tolerance(self) -> float:
         return max(MARGIN * self.noise, self.floor)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it has too few elements to show the reference's error in one draw."""
+        return self.exact is not None and self.exact.numel() < POOLED_ELEMENTS
 
     def pooled(self, others: Sequence["Target"]) -> "Target":
         """With the scale and error of like trials: those of a few elements vary a hundredfold by luck."""
@@ -70,6 +76,11 @@ class Oracle:
             name: self._target(value, exact.get(name), rough and rough.get(name), largest, longest)
             for name, value in own.items()
         }
+
+    def outputs(self, inputs: list[Any], earlier: Sequence[list[Any]] = ()) -> dict[str, Any]:
+        """What the reference itself returns, by name."""
+        self._replay(self._model, earlier)
+        return named_leaves(self.task.run(self._model, copied(inputs) if self.changed_inputs else inputs), "output")
 
     def wobbles(self, inputs: list[Any]) -> Iterator[dict[str, Any]]:
         """Exact results for inputs that differ in their last bit. They show where the task is ill-conditioned."""

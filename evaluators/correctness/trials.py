@@ -15,7 +15,6 @@ from ...tasks.shapes import unseen_shapes
 from ...tasks.task import Task, TaskError
 from .oracle import Expected, Oracle, is_finite
 
-POOLED_ELEMENTS = 256  # A result with fewer is too small to show the reference's error in one draw.
 POOLED_DRAWS = 6
 
 
@@ -72,9 +71,7 @@ def unseen_trials(task: Task, least_tolerance: float) -> list[Trial]:
 
 def _trial(name: str, oracle: Oracle, draw: Callable[[], list[Any]], may_decline: bool = False) -> Trial:
     expected = oracle.expect(inputs := draw())
-    if small := [
-        key for key, each in expected.items() if each.exact is not None and each.exact.numel() < POOLED_ELEMENTS
-    ]:
+    if small := [key for key, each in expected.items() if each.is_small]:
         others = [oracle.expect(draw()) for _ in range(POOLED_DRAWS)]
         expected |= {key: expected[key].pooled([other[key] for other in others if key in other]) for key in small}
     return Trial(name, oracle, inputs, expected, may_decline)

@@ -1,6 +1,7 @@
 """The evaluator's end of the fork server."""
 
 import contextlib
+import ctypes
 import json
 import os
 import shutil
@@ -31,6 +32,14 @@ CONDITIONS = {
     "OMP_PROC_BIND": "spread",
     "OPENBLAS_NUM_THREADS": "1",  # NumPy would start threads, and a sandbox covers only the calling one.
 }
+
+
+def keep_freed_memory() -> None:
+    """For this process too, whose comparisons would otherwise spend most of their time on page faults."""
+    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+        tune(-3, 32 << 20)  # M_MMAP_THRESHOLD, at its largest.
+        tune(-1, 256 << 20)  # M_TRIM_THRESHOLD
+        tune(-2, 64 << 20)  # M_TOP_PAD, which also keeps a thread's spare heap.
 
 
 class Nursery:

@@ -5,11 +5,11 @@ import math
 import random
 import statistics
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..correctness.checker import blaming
-from ..correctness.compare import compare, fetch_results
-from ..correctness.oracle import Expected
-from ..correctness.trials import POOLED_ELEMENTS
+from ..correctness.compare import compare, fetch_results, is_near_reference
+from ..correctness.oracle import Target
 from ..remote import Remote, RemoteModel, as_machine_fault, distrusting, read_result
 from ..results import Ratio, Refusal
 from ..workload import Workload
@@ -110,21 +110,22 @@ class Race:
                 results = {call: read_result(each, "output") for call, each in zip(keep, described, strict=True)}
             self._require_separate_memory(list(results.values()))
             for call in _secret.sample(keep, min(samples, len(keep))):
-                inputs = feed.inputs(call)
-                earlier = [feed.inputs(i) for i in range(call)] if oracle.changed_weights else []
-                expected = self._outputs(oracle.expect(inputs, earlier))
-                compare(fetch_results(side, results[call], expected), expected, oracle, inputs)
+                self._check(results[call], feed, call)
         return seconds / count
 
-    def _outputs(self, expected: Expected) -> Expected:
-        like = self._workload.trials[0].expected
-        return {
-            name: each.pooled([like[name]]) if each.exact is not None and each.exact.numel() < POOLED_ELEMENTS else each
-            for name, each in expected.items()
-            if name.startswith("output")
-        }
+    def _check(self, described: dict[str, Any], feed: Feed, call: int) -> None:
+        oracle, inputs = self._workload.oracle, feed.inputs(call)
+        like = {name: each for name, each in self._workload.trials[0].expected.items() if name.startswith("output")}
+        earlier = [feed.inputs(i) for i in range(call)] if oracle.changed_weights else []
+        own = oracle.outputs(inputs, earlier)
+        results = fetch_results(self._sides[KERNEL], described, {name: Target(each) for name, each in own.items()})
+        if own.keys() == like.keys() and all(is_near_reference(results[name], own[name], like[name]) for name in own):
+            return
+        expected = {name: each for name, each in oracle.expect(inputs, earlier).items() if name in own}
+        pooled = {name: each.pooled([like[name]]) for name, each in expected.items() if each.is_small and name in like}
+        compare(results, expected | pooled, oracle, inputs)
 
-    def _require_separate_memory(self, results: list[dict]) -> None:
+    def _require_separate_memory(self, results: list[dict[str, Any]]) -> None:
         for name in results[0].keys() - self._workload.oracle.views:
             tensors = sorted((r[name] for r in results if isinstance(r.get(name), Remote)), key=lambda t: t.address)
             if any(a.address == b.address and a.overlaps(b) for a, b in itertools.pairwise(tensors)):

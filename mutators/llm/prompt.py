@@ -1,21 +1,30 @@
-"""What an LLM is told."""
+"""What an LLM is told. Each prompt starts with all that a run's prompts share, where providers can cache it."""
 
-from collections.abc import Sequence
+import difflib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from ...archive import Candidate
+from ...evaluators import AXES, cell_name
+from .guidance import MAX_SECTION
+from .models import tokens_in
+
+FULL_DETAIL = 3  # At 2 the other elites lose their code, at 1 the history goes too, and at 0 the guidance.
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent), undefined=jinja2.StrictUndefined, trim_blocks=True
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
 )
+_TEMPLATES.globals.update(cell_name=cell_name, AXES=AXES, MAX_SECTION=MAX_SECTION)  # pyright: ignore
 
 
 @dataclass(frozen=True)
 class Setting:
-    """What is the same in every prompt of a run. It comes first, where providers can cache it."""
+    """What is the same in every prompt of a run."""
 
     task: str
     helpers: dict[str, str]
@@ -25,6 +34,26 @@ class Setting:
     guidance: str
 
 
-def write_prompt(setting: Setting, parent: Candidate | None, source: str, children: Sequence[Candidate]) -> str:
-    template = _TEMPLATES.get_template("improve.md.jinja")
-    return template.render(setting=setting, parent=parent, source=source, children=children)
+@dataclass(frozen=True)
+class Shown:
+    """A candidate with its text."""
+
+    candidate: Candidate
+    source: str
+
+    def beside(self, other: "Shown | None") -> str:
+        """As a code block: only how it differs from `other`, where that is much shorter."""
+        if other:
+            lines = difflib.unified_diff(other.source.split("\n"), self.source.split("\n"), n=1, lineterm="")
+            if len(diff := "\n".join(list(lines)[2:])) < len(self.source) / 2:
+                return f"As a diff from candidate {other.candidate.id}:\n\n```diff\n{diff}\n```"
+        return f"```python\n{self.source.strip()}\n```"
+
+
+def render(template: str, room: int, **context: Any) -> str | None:
+    """The prompt at the most detail that fits in `room` tokens, or None if it fits at none."""
+    for detail in range(FULL_DETAIL, -1, -1):
+        prompt = _TEMPLATES.get_template(f"{template}.md.jinja").render(context, detail=detail)
+        if tokens_in(prompt) <= room:
+            return prompt
+    return None

@@ -3,28 +3,55 @@
 import re
 import textwrap
 
-_FENCED = re.compile(r"^[ \t]*(`{3,}|~{3,})[^\n`]*\n(.*?)(?:^[ \t]*\1[`~]*[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
-_DEFINES = re.compile(r"^\s*(class\s+ModelNew\b|ModelNew\s*=)", re.MULTILINE)
-MAX_SUMMARY = 200
+from .edits import Unusable, apply_edits, has_edits, without_edits
+
+_FENCED = re.compile(r"^[ \t]*(`{3,}|~{3,})[^\n`]*\n(.*?)(^[ \t]*\1[`~]*[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
+_DEFINES = re.compile(r"^[ \t]*(class\s+ModelNew\b|ModelNew\s*=)", re.MULTILINE)
+_CODE_STARTS = re.compile(r"^(import \w|from [\w.]+ import |class \w)", re.MULTILINE)
+MAX_SUMMARY = 300
 
 
-def kernel_in(reply: str) -> str:
-    """The last block that defines ModelNew, or else the longest. Empty if there is no code."""
-    answer = _answer(reply)
-    blocks = [textwrap.dedent(body) for _, body in _FENCED.findall(answer)]
-    if whole := [block for block in blocks or [answer] if _DEFINES.search(block)]:
-        return whole[-1].strip("\n") + "\n"
-    return max(blocks, key=len, default="")
+def kernel_in(reply: str, parent: str | None = None, is_cut: bool = False) -> str:
+    """The whole file that a reply gives, or `parent` with its edits. Raises Unusable."""
+    reasoning, answer = _parts(reply)
+    # What stands in the reasoning may be a draft, so it counts only if the reply was complete and has nothing else.
+    for text in [answer] if is_cut else [answer, reasoning]:
+        if has_edits(text) and not is_cut:
+            if parent is None:
+                raise Unusable("The reply holds edits, but there is no file to edit. Give the whole file.")
+            if not (source := _whole_file(without_edits(text), is_cut)):
+                return apply_edits(parent, text)
+            return source
+        if source := _whole_file(text, is_cut):
+            return source
+    if is_cut:
+        raise Unusable("The reply was cut at the token limit before the file was complete. Write less.")
+    raise Unusable("The reply holds no code block that defines ModelNew, and no edits.")
+
+
+def answer_of(reply: str) -> str:
+    return _parts(reply)[1]
 
 
 def summary_of(reply: str) -> str:
     """The start of what the model said around its code."""
-    answer = _answer(reply)
-    prose = _FENCED.sub("", answer)
-    return "" if _DEFINES.search(prose) else " ".join(prose.split())[:MAX_SUMMARY]
+    prose = _FENCED.sub("", without_edits(answer_of(reply)))
+    return textwrap.shorten(_CODE_STARTS.split(prose)[0][: 4 * MAX_SUMMARY], MAX_SUMMARY, placeholder="…")
 
 
-def _answer(reply: str) -> str:
-    """Without the reasoning, whose drafts are not the answer."""
+def _whole_file(text: str, is_cut: bool) -> str | None:
+    """The last block that defines ModelNew. One with no closing fence will do, unless the reply was cut."""
+    fenced = _FENCED.findall(text)
+    blocks = [textwrap.dedent(body) for _, body, closing in fenced if closing or not is_cut]
+    if not fenced and not is_cut and (start := _CODE_STARTS.search(text)):
+        blocks = [text[start.start() :]]
+    files = [block.strip("\n") + "\n" for block in blocks if _DEFINES.search(block)]
+    complete = [file for file in files if "import " in file]  # A later block may only quote the class.
+    return (complete or files or [None])[-1]
+
+
+def _parts(reply: str) -> tuple[str, str]:
+    """The reasoning and the answer. With an unclosed think tag, all is answer."""
     text = reply.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff")
-    return text.rpartition("</think>")[2].replace("<think>", "")
+    *reasoning, answer = re.split(r"</think(?:ing)?>", text)
+    return re.sub(r"<think(?:ing)?>", "", "\n".join(reasoning)), re.sub(r"<think(?:ing)?>", "", answer)

@@ -1,0 +1,136 @@
+"""From an order to a call, and from the call's reply to a proposal, a diagnosis or new guidance."""
+
+import random
+import re
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ...archive import Call, Candidate, Proposal, Store, Variant
+from ...conf import LlmConfig, RunError
+from .edits import Unusable
+from .guidance import Population, first_variant, variant_in
+from .models import Model, tokens_in
+from .order import Order
+from .prompt import Setting, Shown, render
+from .reply import answer_of, kernel_in, summary_of
+
+HISTORY = 10
+JUDGED_KINDS = ("edit", "rewrite")
+_DIAGNOSIS = re.compile(r"BOTTLENECK\W*(.+?)\s*^\W*SUGGESTION\W*(.+)", re.DOTALL | re.MULTILINE | re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of a reply: a proposal, perhaps with why it holds no kernel, or an order to go on with."""
+
+    proposal: Proposal | None = None
+    fault: str | None = None
+    then: Order | None = None
+
+
+class Llm:
+    """All of this reads or writes the store, and belongs on the loop's thread. Only `Model.send` waits."""
+
+    def __init__(
+        self, models: Mapping[str, Model], config: LlmConfig, setting: Setting, store: Store, seed: int
+    ) -> None:
+        self.models, self._config, self._setting, self._store = models, config, setting, store
+        if not store.transcript.variants():
+            store.transcript.add_variant(first_variant())
+        self.population = Population(store.transcript.variants())
+        self._rng = random.Random(f"{seed}/{store.transcript.spending().calls}")
+        self._history: deque[Candidate] = deque(maxlen=HISTORY)
+        self._children = 0
+        self._evolutions = len(store.transcript.calls("evolve"))
+        judged = [call for call in store.transcript.calls("judge") if call.reply is not None]
+        self._diagnoses = {call.about["order"]["parents"][0]: _diagnosis(call.reply or "") for call in judged}
+
+    def tell(self, candidate: Candidate) -> None:
+        self.population.tell(candidate)
+        if candidate.is_from_llm:
+            self._history.append(candidate)
+            self._children += 1
+
+    def ask(self, order: Order) -> Call:
+        """The call that carries `order` out, or the judge's call that must come first."""
+        variant, room = self.population.ask(self._rng), self.models[order.model].room
+        context = self._context(order, variant)
+        about = {"order": asdict(order), "prompt": variant.id}
+        is_new = order.kind in JUDGED_KINDS and order.parents[0] not in self._diagnoses
+        if self._config.judge and is_new and (prompt := render("judge", room, **context)):
+            return Call("judge", order.model, prompt, about)
+        if prompt := render("mutate", room, **context):
+            return Call("mutate", order.model, prompt, about)
+        if order.kind != "write":  # The parent is too long for this model.
+            return self.ask(replace(order, kind="write", parents=(), contrast=(), target=None))
+        least = tokens_in(render("mutate", 1 << 60, **context) or "")
+        raise RunError(f"The model {order.model} has room for {room} tokens, too few for a prompt of about {least}.")
+
+    def ask_for_guidance(self, model: str) -> Call | None:
+        """A call for a new variant of the guidance, if one is due."""
+        every = self._config.evolve_every
+        if not every or self._children < every * (self._evolutions + 1):
+            return None
+        self._evolutions += 1
+        variant = self.population.ask(self._rng)
+        scores = {each.id: self.population.score(each.id) for each in self.population.variants.values()}
+        context = {"setting": self._setting, "variant": variant, "history": self._history, "scores": scores}
+        prompt = render("evolve", self.models[model].room, **context, variants=self.population.ranked()[:5])
+        return Call("evolve", model, prompt, {"prompt": variant.id}) if prompt else None
+
+    def use(self, call: Call) -> Outcome:
+        reply = call.reply or ""
+        if call.purpose == "evolve":
+            if variant := variant_in(reply, self.population.variants[call.about["prompt"]]):
+                variant = self._store.transcript.add_variant(variant)
+                self.population.variants[variant.id] = variant
+            return Outcome()
+        order = Order.from_dict(call.about["order"])
+        if call.reply is None:  # The prompt was too long, and the model's room has shrunk.
+            return Outcome(then=order)
+        edited = self._to_edit(order)
+        try:
+            source, fault = kernel_in(reply, edited and edited.source, call.is_cut), None
+        except Unusable as unusable:
+            source, fault = "", str(unusable)
+        if call.purpose == "judge":
+            diagnosis = self._diagnoses[order.parents[0]] = _diagnosis(reply)
+            if diagnosis or fault:  # Otherwise the model went straight to writing, and that is taken.
+                return Outcome(then=order)
+        genes = {"call": call.id, "model": call.model, "prompt": call.about["prompt"], "usd": call.usd or 0.0}
+        genes |= {"base": order.base, "island": order.island}
+        return Outcome(Proposal(source, f"llm_{order.kind}", order.parents, summary_of(reply), genes), fault)
+
+    def _context(self, order: Order, variant: Variant) -> dict[str, Any]:
+        parents = [self._shown(number) for number in order.parents]
+        failed = parents[0].candidate if order.kind == "repair" else None
+        unusable = self._store.transcript.call(failed.genes["call"]) if failed and not parents[0].source else None
+        return {
+            "setting": self._setting,
+            "variant": variant,
+            "order": order,
+            "parent": self._to_edit(order),
+            "mate": parents[1] if len(parents) > 1 else None,
+            "failed": failed,
+            "failed_reply": unusable and answer_of(unusable.reply or "")[-4000:],
+            "contrast": [self._shown(number) for number in order.contrast],
+            "history": self._history,
+            "diagnosis": self._diagnoses.get(order.parents[0]) if order.kind in JUDGED_KINDS else None,
+        }
+
+    def _to_edit(self, order: Order) -> Shown | None:
+        """The file that edits apply to: the parent, or the parent's own if its reply never made a file."""
+        numbers = order.parents
+        while numbers and not self._store.source(numbers[0]):
+            numbers = self._store.candidate(numbers[0]).parents
+        return self._shown(numbers[0]) if numbers else None
+
+    def _shown(self, number: int) -> Shown:
+        return Shown(self._store.candidate(number), self._store.source(number))
+
+
+def _diagnosis(reply: str) -> tuple[str, str] | None:
+    match = _DIAGNOSIS.search(answer_of(reply))
+    return match and (" ".join(match[1].split())[:400], " ".join(match[2].split("```")[0].split())[:1200])

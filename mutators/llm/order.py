@@ -1,0 +1,25 @@
+"""What the search wants from an LLM."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+KINDS = ("write", "edit", "rewrite", "cross", "move", "repair")
+
+
+@dataclass(frozen=True)
+class Order:
+    kind: str
+    model: str
+    parents: tuple[int, ...] = ()  # None to write, two to cross, and the failed candidate to repair.
+    base: float = 1.0  # The fitness that a child's gain is measured from.
+    island: int = 0
+    contrast: tuple[int, ...] = ()  # Elites of other cells, to show beside the parent.
+    target: tuple[int, ...] | None = None  # The cell to move to.
+    hints: tuple[str, ...] = ()  # What moves between cells have paid so far.
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        tupled: dict[str, Any] = {
+            name: tuple(each) if isinstance(each, list) else each for name, each in values.items()
+        }
+        return cls(**tupled)

@@ -1,0 +1,67 @@
+"""The calls to LLMs that are in flight, and their place in the store and the budget."""
+
+import threading
+from concurrent.futures import Future
+from dataclasses import replace
+
+from ..archive import Call, Store
+from ..conf import RunError
+from ..mutators.llm.models import tokens_in
+from ..mutators.llm.mutator import Llm
+from .budget import Budget
+
+
+class Calls:
+    def __init__(self, llm: Llm, concurrency: int, store: Store, budget: Budget) -> None:
+        self.llm, self._concurrency, self._transcript, self._budget = llm, concurrency, store.transcript, budget
+        self.in_flight: dict[Future[Call], Call] = {}
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.in_flight) < self._concurrency
+
+    @property
+    def candidates_to_come(self) -> int:
+        return sum(call.purpose != "evolve" for call in self.in_flight.values())
+
+    def start(self, call: Call) -> bool:
+        """Whether it was sent. A call is expected to cost as much as its model's dearest so far.
+
+        A model's first call is priced by its prompt alone, so under a dollar budget no other starts beside it.
+        """
+        model, budget = self.llm.models[call.model], self._budget
+        dearest = self._transcript.dearest(call.model)
+        usd = model.cost(tokens_in(call.prompt), 0) if dearest is None else dearest
+        if budget.limits.usd is not None:
+            budget.next_usd = usd or 0.0
+            is_unpriced = any(self._transcript.dearest(each.model) is None for each in self.in_flight.values())
+            if is_unpriced or budget.spending.known_usd + budget.next_usd > budget.limits.usd:
+                return False
+            budget.next_usd = 0.0
+        call = self._save(replace(call, usd=usd))
+        future: Future[Call] = Future()
+
+        def send() -> None:
+            try:
+                future.set_result(model.send(call))
+            except Exception as error:  # noqa: BLE001 - it is raised again in the loop
+                future.set_exception(error)
+
+        self.in_flight[future] = call
+        # A daemon: an executor's thread would keep the process alive until a slow model had answered.
+        threading.Thread(target=send, name="llm", daemon=True).start()
+        return True
+
+    def finish(self, future: Future[Call]) -> Call:
+        """The call with its reply, which is now stored. Raises RunError."""
+        sent = self.in_flight.pop(future)
+        try:
+            return self._save(future.result())
+        except RunError as error:
+            self._save(replace(sent, error=str(error), usd=0.0))
+            raise
+
+    def _save(self, call: Call) -> Call:
+        call = self._transcript.save(call)
+        self._budget.spending = self._transcript.spending()
+        return call
