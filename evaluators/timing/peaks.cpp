@@ -21,7 +21,7 @@ extern "C" double multiply_add(long turns, float* sink) {
     return omp_get_wtime() - started;
 }
 
-// Goes over n floats `turns` times, reading them or scaling them in place. That moves 4 or 8 bytes a float.
+// Goes over n floats `turns` times, reading them all, or copying one half onto the other.
 extern "C" double sweep(float* x, long n, long turns, bool writes) {
     Team team;
     double started = omp_get_wtime();
@@ -29,9 +29,14 @@ extern "C" double sweep(float* x, long n, long turns, bool writes) {
     for (long turn = 0; turn < turns; turn++) {
         Sum<8> total;
         if (writes) {
-            each<8>(team.begin(n), team.end(n), [&](auto j) { prefetch(x + 1024, j); store(x, j, -load(x, j)); });
+            float* y = x + n / 2;
+            each<8>(team.begin(n / 2), team.end(n / 2), [&](auto j) {
+                prefetch(x + 512, j);
+                prefetch(y + 512, j);
+                store(y, j, -load(x, j));
+            });
         } else {
-            each<8>(team.begin(n), team.end(n), [&](auto j) { prefetch(x + 1024, j); total.add(load(x, j), j); });
+            each<8>(team.begin(n), team.end(n), [&](auto j) { prefetch(x + 512, j); total.add(load(x, j), j); });
         }
         if (total.result()[0] == 0.5f) x[0] = 0;
         asm volatile("" ::: "memory");

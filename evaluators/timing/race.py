@@ -22,7 +22,7 @@ SEPARATE_BYTES = 256 << 20
 ROUND_TRIP = 600e-6  # Seconds that waking a process and hearing from it can take.
 KEEPING = 10e-6  # Seconds that keeping and reporting one result can take.
 AUDIT_CALLS, AUDIT_SAMPLES, AUDIT_TRIES = 64, 2, 12
-AUDIT_MARGIN, COLD_MARGIN = 1.3, 4
+AUDIT_MARGIN, COLD_MARGIN = 1.3, 3
 
 Times = dict[str, list[float]]  # By side: a call's seconds in each round.
 
