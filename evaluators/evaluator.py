@@ -79,7 +79,7 @@ class Evaluator:
         precision = next(name for name, needs in PRECISIONS.items() if tolerance >= needs)
         self._workloads = [Workload(each, tolerance, config.allow_constant_output) for each in task.workloads()]
         self._trials = [trial for workload in self._workloads for trial in workload.trials]
-        self._trials += unseen_trials(self._workloads[0].task, tolerance)
+        self._trials += unseen_trials(self._workloads[0].trials, tolerance)
         seconds = config.timeout or max(20, 300 * sum(workload.rough_seconds for workload in self._workloads))
         self._limits = Limits(int(config.memory_gb * 2**30) if config.memory_gb else machine_memory() // 2, seconds)
         for baselines in self._baselines:

@@ -61,4 +61,6 @@ class _Counting(Interceptor):
         result = func(*args, **(kwargs or {}))
         if formula := flop_registry.get(func.overloadpacket):
             self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        elif func.overloadpacket.__name__ in ("_cdist_forward", "_euclidean_dist"):  # It has none for these.
+            self.flops += 2 * result.numel() * args[0].shape[-1]
         return result

@@ -2,8 +2,8 @@
 
 import contextlib
 import secrets
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from ...tasks.task import Task, TaskError
 from .oracle import Expected, Oracle, is_finite
 
 POOLED_DRAWS = 6
+UNSEEN_VARIATIONS = ("of both signs", "scaled by 100")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Trial:
     expected: Expected
     may_decline: bool = False
     unseen_shape: str | None = None
+    variation: tuple[str, tuple[int, ...]] | None = None  # Its name, and the inputs that it was made to.
 
 
 def secret_seed() -> int:
@@ -44,58 +46,61 @@ def workload_trials(task: Task, least_tolerance: float) -> list[Trial]:
     second.expect(drawn())
     plain = _trial(f"the task's inputs ({task.label})", first, drawn)
     trials = [plain, _trial(f"the task's inputs with other weights ({task.label})", second, drawn)]
-    for name, change in VARIATIONS.items():
-        trials += _varied(f"inputs {name} ({task.label})", second, draws, change, is_finite(plain.expected))
+    for name in VARIATIONS:
+        trials += _widest(second, draws, name, is_finite(plain.expected))
     for name, restride in (("transposed", _transposed), ("sliced", _sliced)):
         with contextlib.suppress(TaskError):
-            trial = _trial(f"{name} inputs ({task.label})", second, lambda f=restride: _each_dense(f, drawn()), True)
+            trial = _trial(f"{name} inputs ({task.label})", second, lambda f=restride: _each_dense(f, drawn()))
             if not all(tensor.is_contiguous() for tensor in tensors_in(trial.inputs)):
-                trials.append(trial)
+                trials.append(replace(trial, may_decline=True))
     return trials
 
 
-def unseen_trials(task: Task, least_tolerance: float) -> list[Trial]:
+def unseen_trials(like: Sequence[Trial], least_tolerance: float) -> list[Trial]:
+    """Trials at other shapes. They vary the inputs that `like` does: a tiny draw can stay in a domain by luck."""
     trials = []
-    for variant in unseen_shapes(task):
+    variations = [each.variation for each in like if each.variation and each.variation[0] in UNSEEN_VARIATIONS]
+    for variant in unseen_shapes(like[0].oracle.task):
         with contextlib.suppress(TaskError):
             draws, oracle = Draws(variant), Oracle(variant, secret_seed(), least_tolerance)
             oracle.expect(draws.draw(secret_seed()))
-            name = f"an unseen shape ({variant.label})"
-            found = [_trial(name, oracle, lambda draws=draws: draws.draw(secret_seed()))]
-            for variation in ("of both signs", "scaled by 100"):
-                finite = is_finite(found[0].expected)
-                found += _varied(f"inputs {variation} of {name}", oracle, draws, VARIATIONS[variation], finite)
-            trials += [Trial(each.name, oracle, each.inputs, each.expected, True, variant.label) for each in found]
+            plain = _trial(f"an unseen shape ({variant.label})", oracle, lambda draws=draws: draws.draw(secret_seed()))
+            varied = [_varied(oracle, draws, *each, is_finite(plain.expected)) for each in variations]
+            found = [plain, *filter(None, varied)]
+            trials += [replace(each, may_decline=True, unseen_shape=variant.label) for each in found]
     return trials
 
 
-def _trial(name: str, oracle: Oracle, draw: Callable[[], list[Any]], may_decline: bool = False) -> Trial:
+def _trial(name: str, oracle: Oracle, draw: Callable[[], list[Any]]) -> Trial:
     expected = oracle.expect(inputs := draw())
     if small := [key for key, each in expected.items() if each.is_small]:
         others = [oracle.expect(draw()) for _ in range(POOLED_DRAWS)]
         expected |= {key: expected[key].pooled([other[key] for other in others if key in other]) for key in small}
-    return Trial(name, oracle, inputs, expected, may_decline)
+    return Trial(name, oracle, inputs, expected)
 
 
-def _varied(name: str, oracle: Oracle, draws: Draws, change: Variation, must_be_finite: bool) -> Iterator[Trial]:
-    """A trial with `change` made to all the inputs that the reference can take it in, if there are any."""
+def _varied(oracle: Oracle, draws: Draws, name: str, positions: Sequence[int], must_be_finite: bool) -> Trial | None:
+    """A trial with a variation made at `positions`, unless that takes the reference out of its domain."""
 
-    def attempt(positions: list[int]) -> Trial | None:
-        def draw() -> list[Any]:
-            return draws.varied(draws.draw(secret_seed()), change, positions)
+    def draw() -> list[Any]:
+        return draws.varied(draws.draw(secret_seed()), VARIATIONS[name], positions)
 
-        with contextlib.suppress(TaskError):
-            trial = _trial(name, oracle, draw)
-            return trial if is_finite(trial.expected) or not must_be_finite else None
+    with contextlib.suppress(TaskError):
+        trial = _trial(f"inputs {name} ({draws.task.label})", oracle, draw)
+        if is_finite(trial.expected) or not must_be_finite:
+            return replace(trial, variation=(name, tuple(positions)))
+    return None
 
-    trial = attempt(draws.free) if draws.free else None
+
+def _widest(oracle: Oracle, draws: Draws, name: str, must_be_finite: bool) -> list[Trial]:
+    """The trial with a variation made to as many inputs as the reference can take it in, if there are any."""
+    trial = _varied(oracle, draws, name, draws.free, must_be_finite) if draws.free else None
     if trial is None and len(draws.free) > 1:
         accepted: list[int] = []
         for position in draws.free:
-            if more := attempt([*accepted, position]):
+            if more := _varied(oracle, draws, name, [*accepted, position], must_be_finite):
                 trial, accepted = more, [*accepted, position]
-    if trial:
-        yield trial
+    return [trial] if trial else []
 
 
 def _each_dense(change: Variation, inputs: list[Any]) -> list[Any]:
