@@ -15,7 +15,7 @@ from ..conf import EvalConfig, UsageError
 from ..runtime.compiler import cache_folder
 from ..tasks import TaskSpec
 from ..tasks.screen import machine_memory
-from ..tasks.task import Task
+from ..tasks.task import Task, settle_libraries
 from .backends import load_backend
 from .baselines import Baselines
 from .builder import MAX_UNITS, Builder
@@ -54,6 +54,7 @@ class Evaluator:
         self._backend.toolchain()
         self.hardware = f"{self._backend.hardware()}, {torch.get_num_threads()} threads"
         keep_freed_memory()
+        settle_libraries()
         self._nursery = Nursery(torch.get_num_threads())  # It imports PyTorch while the trials are drawn.
         try:
             self._builder = Builder(backend, self._nursery, machine_memory())

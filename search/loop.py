@@ -82,12 +82,13 @@ class Loop:
         if calls and not self._orders and (call := calls.llm.ask_for_guidance(self._selection.choose_model())):
             self._orders.append(call)
             return True
-        # While an order waits, other mutators do not spend the evaluations that the bandit meant for it.
-        if not has_room or (self._orders and budget.limits.evaluations is not None):
+        if not has_room:
             return False
+        chosen = self._selection.ask_for_owed()
+        # An LLM starts from what the seeds have shown. While an order waits for it, other mutators do not spend
+        # the evaluations that the bandit meant for it.
         is_seeding = any("island" not in each.genes for each in self._evaluating.values())
-        chosen = self._selection.ask_for_seed()
-        if not chosen and not (calls and is_seeding):  # An LLM starts from what the seeds have shown.
+        if not chosen and not (calls and (is_seeding or (self._orders and budget.limits.evaluations))):
             chosen = self._selection.ask(with_llm=bool(calls) and not self._orders)
         if isinstance(chosen, Proposal):
             self._submit(self._store.add_candidate(chosen))

@@ -47,16 +47,15 @@ class Selection:
         self._seeds = deque(list(seeds)[:most])
         self._rng = np.random.default_rng([config.seed, store.count_evaluated()])
 
-    def ask_for_seed(self) -> Proposal | None:
+    def ask_for_owed(self) -> Proposal | None:
+        """What comes before any choice: a seed, or another setting of a new idea."""
         while self._seeds:
             if self._store.find((seed := self._seeds.popleft()).source) is None:
                 return seed
-        return None
+        return self._next_setting()
 
     def ask(self, with_llm: bool) -> Proposal | Order | None:
         """None if there is nothing to try for now."""
-        if proposal := self._next_setting():
-            return proposal
         kinds = KINDS if with_llm else ()
         island = int(self._rng.integers(len(self._islands.grids)))
         for arm in self._by_mutator.ask([*self._mutators, *(f"llm_{kind}" for kind in kinds)], self._rng):

@@ -23,6 +23,11 @@ class TaskError(UsageError):
     """The task's own code failed."""
 
 
+def settle_libraries() -> None:
+    """MKL's vector maths starts at its first call. If threads make that together, one gets four digits only."""
+    torch.ones(1).exp()
+
+
 @contextmanager
 def seeded(seed: int) -> Generator[None]:
     """Seed the generators that a task might draw from, and put them back afterwards."""

@@ -16,6 +16,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from ...tasks.task import settle_libraries
 from .. import worker
 from .channel import Channel
 from .sandbox import die_with_parent
@@ -23,6 +24,7 @@ from .sandbox import die_with_parent
 
 def serve(control: socket.socket, root: Path) -> None:
     children: set[int] = set()
+    settle_libraries()
     gc.freeze()  # Or each child's first collection would copy every page that holds an object.
     try:
         while True:
