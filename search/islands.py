@@ -9,7 +9,7 @@ from ..archive.grid import Grid
 
 QUALITY, CURIOSITY = 0.7, 0.15  # The shares of parents drawn by each. The rest are drawn uniformly.
 SHARPNESS = 8  # By quality, an elite 10% behind the best is drawn about half as often.
-HOPELESS = 0.3  # Of the best fitness. Curiosity is not spent on a slower elite.
+HOPELESS = 0.3  # Of the best fitness. Curiosity is not spent on a slower elite, nor an island left with one.
 
 
 class Islands:
@@ -26,11 +26,13 @@ class Islands:
         for parent in candidate.parents:
             self._curiosity[parent] += 1 if took_cell else -0.5
         self._told += 1
-        if self._told % self._migrate_every == 0:
-            emigrants = [grid.elites()[:1] for grid in self.grids]
-            for i, grid in enumerate(self.grids):
-                for elite in emigrants[i - 1]:
-                    grid.tell(elite)
+        leaders = [grid.elites()[:1] for grid in self.grids]
+        for i, grid in enumerate(self.grids):
+            for neighbour in leaders[i - 1]:
+                # An island that is far behind would only spend calls on finding the same thing again.
+                is_behind = all(own.fitness < HOPELESS * neighbour.fitness for own in leaders[i])
+                if is_behind or self._told % self._migrate_every == 0:
+                    grid.tell(neighbour)
 
     def ask(self, island: int, rng: np.random.Generator) -> list[Candidate]:
         """The island's elites, in the order to try them as parents."""

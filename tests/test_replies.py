@@ -67,7 +67,7 @@ PIECES = ["```python\n", "```\n", "~~~\n", "<think>", "</think>", "\r\n", FILE, 
 @given(st.lists(st.sampled_from([*PIECES, ">>>>>>> REPLACE\n"]) | st.text(max_size=5), max_size=12), st.booleans())
 def test_any_reply_gives_a_file_or_a_reason(pieces, is_cut):
     reply = "".join(pieces)
-    assert len(summary_of(reply)) <= 300
+    assert len(summary_of(reply)) <= 500
     try:
         source = kernel_in(reply, FILE, is_cut)
     except Unusable as unusable:

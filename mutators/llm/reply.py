@@ -8,7 +8,7 @@ from .edits import Unusable, apply_edits, has_edits, without_edits
 _FENCED = re.compile(r"^[ \t]*(`{3,}|~{3,})[^\n`]*\n(.*?)(^[ \t]*\1[`~]*[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
 _DEFINES = re.compile(r"^[ \t]*(class\s+ModelNew\b|ModelNew\s*=)", re.MULTILINE)
 _CODE_STARTS = re.compile(r"^(import \w|from [\w.]+ import |class \w)", re.MULTILINE)
-MAX_SUMMARY = 300
+MAX_SUMMARY = 500
 
 
 def kernel_in(reply: str, parent: str | None = None, is_cut: bool = False) -> str:
