@@ -43,7 +43,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(heading, no_wrap=heading != headings[-1])
     for row in rows:
         table.add_row(*map(plain, row))
-    console().print(table, soft_wrap=False)
+    with (out := console()).capture() as captured:
+        out.print(table, soft_wrap=False)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """From an order to a call, and from the call's reply to a proposal, a diagnosis or new guidance."""
 
 import random
-import re
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -14,11 +13,10 @@ from .guidance import Population, first_variant, variant_in
 from .models import Model, tokens_in
 from .order import Order
 from .prompt import Setting, Shown, render
-from .reply import answer_of, kernel_in, summary_of
+from .reply import answer_of, diagnosis_in, kernel_in, summary_of
 
 HISTORY = 10
 JUDGED_KINDS = ("edit", "rewrite")
-_DIAGNOSIS = re.compile(r"BOTTLENECK\W*(.+?)\s*^\W*SUGGESTION\W*(.+)", re.DOTALL | re.MULTILINE | re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Llm:
         self._children = 0
         self._evolutions = len(store.transcript.calls("evolve"))
         judged = [call for call in store.transcript.calls("judge") if call.reply is not None]
-        self._diagnoses = {call.about["order"]["parents"][0]: _diagnosis(call.reply or "") for call in judged}
+        self._diagnoses = {call.about["order"]["parents"][0]: diagnosis_in(call.reply or "") for call in judged}
 
     def tell(self, candidate: Candidate) -> None:
         self.population.tell(candidate)
@@ -96,7 +94,7 @@ class Llm:
         except Unusable as unusable:
             source, fault = "", str(unusable)
         if call.purpose == "judge":
-            diagnosis = self._diagnoses[order.parents[0]] = _diagnosis(reply)
+            diagnosis = self._diagnoses[order.parents[0]] = diagnosis_in(reply)
             if diagnosis or fault:  # Otherwise the model went straight to writing, and that is taken.
                 return Outcome(then=order)
         genes = {"call": call.id, "model": call.model, "prompt": call.about["prompt"], "usd": call.usd or 0.0}
@@ -129,8 +127,3 @@ class Llm:
 
     def _shown(self, number: int) -> Shown:
         return Shown(self._store.candidate(number), self._store.source(number))
-
-
-def _diagnosis(reply: str) -> tuple[str, str] | None:
-    match = _DIAGNOSIS.search(answer_of(reply))
-    return match and (" ".join(match[1].split())[:400], " ".join(match[2].split("```")[0].split())[:1200])

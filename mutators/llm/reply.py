@@ -1,4 +1,4 @@
-"""Finding the kernel file in a reply, however the model wrapped it."""
+"""Finding the kernel file or the diagnosis in a reply, however the model wrapped it."""
 
 import re
 import textwrap
@@ -8,6 +8,7 @@ from .edits import Unusable, apply_edits, has_edits, without_edits
 _FENCED = re.compile(r"^[ \t]*(`{3,}|~{3,})[^\n`]*\n(.*?)(^[ \t]*\1[`~]*[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
 _DEFINES = re.compile(r"^[ \t]*(class\s+ModelNew\b|ModelNew\s*=)", re.MULTILINE)
 _CODE_STARTS = re.compile(r"^(import \w|from [\w.]+ import |class \w)", re.MULTILINE)
+_DIAGNOSIS = re.compile(r"BOTTLENECK\W*(.+?)\s*^\W*SUGGESTION\W*(.+)", re.DOTALL | re.MULTILINE | re.IGNORECASE)
 MAX_SUMMARY = 500
 
 
@@ -19,14 +20,18 @@ def kernel_in(reply: str, parent: str | None = None, is_cut: bool = False) -> st
         if has_edits(text) and not is_cut:
             if parent is None:
                 raise Unusable("The reply holds edits, but there is no file to edit. Give the whole file.")
-            if not (source := _whole_file(without_edits(text), is_cut)):
-                return apply_edits(parent, text)
-            return source
+            return _whole_file(without_edits(text), is_cut) or apply_edits(parent, text)
         if source := _whole_file(text, is_cut):
             return source
     if is_cut:
         raise Unusable("The reply was cut at the token limit before the file was complete. Write less.")
     raise Unusable("The reply holds no code block that defines ModelNew, and no edits.")
+
+
+def diagnosis_in(reply: str) -> tuple[str, str] | None:
+    """A judge's bottleneck and suggestion."""
+    match = _DIAGNOSIS.search(answer_of(reply))
+    return match and (" ".join(match[1].split())[:400], " ".join(match[2].split("```")[0].split())[:1200])
 
 
 def answer_of(reply: str) -> str:

@@ -1,0 +1,40 @@
+"""The model-written replies in examples/replies."""
+
+import pytest
+from helpers import ROOT
+from kernelqd.conf import EvalConfig
+from kernelqd.evaluators import Job
+from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.mutators.llm.guidance import first_variant, variant_in
+from kernelqd.mutators.llm.reply import diagnosis_in, kernel_in, summary_of
+from kernelqd.runtime.compiler import cpu_facts
+from kernelqd.tasks import read_task
+
+EXAMPLES = ROOT / "examples"
+
+
+def reply(name):
+    return (EXAMPLES / "replies" / f"{name}.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("task", "sizes"), [("gated_norm", {"tokens": 21}), ("kmeans", {"points": 500})])
+def test_a_kernel_is_read_and_is_right(task, sizes):
+    source = kernel_in(text := reply(f"{task}.kernel"))
+    assert summary_of(text).startswith("I ")
+    if "avx512dq" not in cpu_facts().get("flags", ""):
+        pytest.skip("the kernel needs AVX-512")
+    with Evaluator(read_task(str(EXAMPLES / f"{task}.py"), sizes), EvalConfig(["eager"])) as evaluator:
+        evaluation = evaluator.evaluate(Job(source, bars={}))
+    assert evaluation.status == "ok", evaluation.reason
+
+
+def test_a_diagnosis_is_read():
+    bottleneck, suggestion = diagnosis_in(reply("gated_norm.judge"))
+    assert bottleneck.startswith("Vector instruction count")
+    assert suggestion.endswith("the static schedule.")
+
+
+def test_new_guidance_is_read():
+    variant = variant_in(reply("gated_norm.guidance"), first_variant())
+    assert variant.note.startswith("strategies: All four kernels were right")
+    assert variant.sections["pitfalls"] == first_variant().sections["pitfalls"]
