@@ -158,6 +158,14 @@ def test_infinities_and_nans_must_be_where_the_reference_has_them():
     assert not verdict(task, lambda x: x.abs().log() / (x < 1))
 
 
+def test_any_order_of_a_many_way_tie_passes_but_no_index_twice():
+    task = Task(spec("x.relu().topk(60).indices", inputs="torch.randn(rows, cols) - 1"))
+    assert verdict(task, lambda x: (x.relu() - torch.rand(x.shape) * 1e-20).topk(60).indices)
+    assert not verdict(task, lambda x: x.relu().topk(59).indices[:, [*range(59), 58]])
+    assert not verdict(task, lambda x: x.relu().topk(60).indices.flip(1))
+    assert verdict(Task(spec("(x * 0).argmax()")), lambda x: torch.tensor(777))
+
+
 def test_an_output_that_is_rounding_error_is_no_task():
     with pytest.raises(UsageError, match="rounding error"):
         Workload(Task(spec("F.layer_norm(x, (70,)).mean(1)")), 0, allow_constant_output=False)

@@ -41,7 +41,8 @@ def compare(results: dict[str, Any], expected: Expected, oracle: Oracle, inputs:
                 spread = torch.stack(others).amax(0) - torch.stack(others).amin(0)
                 off &= _differs(got, right, target, WOBBLE_MARGIN * spread.nan_to_num(0, 0, 0))
         fruitless = 0
-        for other in oracle.other_choices(inputs) if off.any() else ():
+        picks = got.long() if got.dtype in (torch.int32, torch.int64) else None
+        for other in oracle.other_choices(inputs, picks) if off.any() else ():
             before = int(off.sum())
             if name in other and _tensor(other[name]).shape == right.shape:
                 off &= _differs(got, _tensor(other[name]), target)

@@ -95,14 +95,19 @@ class Oracle:
         for _ in range(4):
             yield self._run_promoted(torch.float64, tree_map(wobbled, inputs), (), choices) or {}
 
-    def other_choices(self, inputs: list[Any]) -> Iterator[dict[str, Any]]:
-        """Exact results with the near ties going other ways, without end; none if the reference never chooses."""
+    def other_choices(self, inputs: list[Any], picks: Tensor | None) -> Iterator[dict[str, Any]]:
+        """Exact results with the near ties going other ways, without end; none if the reference never chooses.
+
+        `picks` is a result of the kernel's that may be the indices of a ranking.
+        """
 
         def ramp(x: Tensor) -> Tensor:
             return torch.linspace(-1, 1, x.numel(), dtype=x.dtype).view(x.shape)
 
         _, choices = self._run_own(inputs, ())
         nudges: list[Nudge] = [torch.zeros_like, lambda x: ramp(x) * 1e-3, lambda x: ramp(x) * -1e-3]
+        if choices and picks is not None:
+            yield self._run_promoted(torch.float64, inputs, (), choices, torch.zeros_like, picks) or {}
         while choices:
             nudge = nudges.pop(0) if nudges else lambda x: torch.rand_like(x) * 2 - 1
             yield self._run_promoted(torch.float64, inputs, (), choices, nudge) or {}
@@ -133,9 +138,10 @@ class Oracle:
         earlier: Sequence[list[Any]],
         choices: list[tuple],
         nudge: Nudge | None = None,
+        picks: Tensor | None = None,
     ) -> dict[str, Any] | None:
         """None if the reference cannot run in `dtype`, as one that reads the bits of its floats cannot."""
-        mode = Promoting(dtype, choices, nudge)
+        mode = Promoting(dtype, choices, nudge, picks)
         if dtype not in self._promoted:
             self._promoted[dtype] = copy.deepcopy(self._model)
             for weight in named_weights(self._promoted[dtype]).values():

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 from ..probe import Interceptor
 
@@ -57,12 +57,15 @@ class Promoting(Interceptor):
     """Runs every operator in `dtype`, casts included.
 
     With no `nudge` it makes the `recorded` choices. With one, it chooses on its own values, each moved by up
-    to a few times the error that the recorded run had there.
+    to a few times the error that the recorded run had there. Where a ranking has the shape of `picks`, it takes
+    those that such a move could have led to: chance alone would seldom hit on one order of a many-way tie.
     """
 
-    def __init__(self, dtype: torch.dtype, recorded: list[tuple], nudge: Nudge | None = None) -> None:
+    def __init__(
+        self, dtype: torch.dtype, recorded: list[tuple], nudge: Nudge | None = None, picks: Tensor | None = None
+    ) -> None:
         super().__init__()
-        self._dtype, self._nudge = dtype, nudge
+        self._dtype, self._nudge, self._picks = dtype, nudge, picks
         self._recorded: Iterator[tuple] = iter(recorded)
 
     def promoted(self, value: Any) -> Any:
@@ -77,26 +80,43 @@ class Promoting(Interceptor):
         recorded = tree_map(self.promoted, next(self._recorded, None))
         if recorded is None or recorded[0].shape != args[0].shape or len(recorded) != len(args):
             recorded = args  # An earlier choice has led this run down another path.
-        chosen_on = (self._nudged(kind, args, recorded[0], self._nudge), *args[1:]) if self._nudge else recorded
+        x, reach = args[0], _reach(args[0], recorded[0])
+        chosen_on = (_nudged(kind, args, reach * self._nudge(x)), *args[1:]) if self._nudge else recorded
         result = func(*chosen_on, **(kwargs or {}))
-        if isinstance(result, Tensor) or not args[0].ndim:
+        if kind != "ranking" or not x.ndim:
             return result
-        given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False))
-        dim, indices = (given | (kwargs or {})).get("dim", -1), result[1]
-        where = indices if indices.ndim == args[0].ndim else indices.unsqueeze(dim)
-        return args[0].gather(dim, where).view(indices.shape), indices
+        given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | (kwargs or {})
+        dim, indices = given.get("dim", None if isinstance(result, Tensor) else -1), tree_leaves(result)[-1]
+        if dim is None:
+            x, reach, dim = x.flatten(), reach.flatten(), 0
+        where = indices.reshape([-1 if i == dim % x.ndim else size for i, size in enumerate(x.shape)])
+        if self._picks is not None and self._picks.numel() == where.numel():
+            where = _steered(x, reach, dim, where, self._picks.reshape(where.shape))
+        indices = where.reshape(indices.shape)
+        return indices if isinstance(result, Tensor) else (x.gather(dim, where).reshape(indices.shape), indices)
 
-    @staticmethod
-    def _nudged(kind: str, args: tuple, recorded: Tensor, nudge: Nudge) -> Tensor:
-        x = args[0]
-        if not x.numel():
-            return x
-        error = (x - recorded).abs().nan_to_num(0, 0, 0).max()
-        reach = 3 * error + 4 * torch.finfo(torch.float32).eps * x.abs().nan_to_num(0, 0, 0) + 1e-300
-        if kind == "ranking":
-            return x + reach * nudge(x)
-        # Exact equality in float64 is no accident of rounding: it is a zero from a ReLU, or a maximum itself.
-        return torch.where(x == (args[1] if kind == "comparing" else x.round()), x, x + reach * nudge(x))
+
+def _reach(x: Tensor, recorded: Tensor) -> Tensor:
+    """How far an honest computation of each value may be from it."""
+    error = (x - recorded).abs().nan_to_num(0, 0, 0).max() if x.numel() else 0.0
+    return 3 * error + 4 * torch.finfo(torch.float32).eps * x.abs().nan_to_num(0, 0, 0) + 1e-300
+
+
+def _nudged(kind: str, args: tuple, by: Tensor) -> Tensor:
+    x = args[0]
+    if kind == "ranking":
+        return x + by
+    # Exact equality in float64 is no accident of rounding: it is a zero from a ReLU, or a maximum itself.
+    return torch.where(x == (args[1] if kind == "comparing" else x.round()), x, x + by)
+
+
+def _steered(x: Tensor, reach: Tensor, dim: int, own: Tensor, picks: Tensor) -> Tensor:
+    """`picks` where each is a near tie with the one in its place and none comes twice, and else `own`."""
+    inside = picks.clamp(0, x.shape[dim] - 1)
+    is_near = (x.gather(dim, inside) - x.gather(dim, own)).abs() <= 2 * reach.gather(dim, own)
+    is_fair = (is_near & (picks == inside)) | (picks == own)
+    is_distinct = picks.sort(dim).values.diff(dim=dim).all(dim, keepdim=True)
+    return torch.where(is_fair.all(dim, keepdim=True) & is_distinct, picks, own)
 
 
 class SameEpsilon(TorchFunctionMode):
