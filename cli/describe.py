@@ -59,7 +59,8 @@ def print_evaluation(evaluation: Evaluation) -> None:
     if coverage := evaluation.coverage:
         declined = f"; it declined {len(coverage.declined)} other shapes or layouts" if coverage.declined else ""
         checked = f"{coverage.calls} calls and {coverage.unseen_shapes} unseen shapes"
-        say(f"  right on {checked}, with a tolerance of {coverage.tolerance:.1e}{declined}")
+        within = f", with a tolerance of {coverage.tolerance:.1e}" if coverage.tolerance else ""
+        say(f"  right on {checked}{within}{declined}")
     for note in evaluation.notes:
         say(f"  {note}", "yellow")
 

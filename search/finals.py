@@ -26,8 +26,10 @@ def confirm(store: Store, cluster: Cluster, budget: Budget, listener: Listener) 
     if len(finalists) > 1:
         listener.stage(f"Timing {len(finalists)} finalists again")
         measure_again(finalists, store, cluster, budget)
-    while elites := store.elites():
-        winner = elites[0].id
+    ranked = sorted((store.candidate(each.id) for each in finalists), key=lambda each: -each.fitness)
+    standing = [each.id for each in ranked if each.fitness]  # Their new figures never compete with others' old ones.
+    while choices := standing or [each.id for each in store.elites()]:
+        winner = choices.pop(0)
         listener.stage(f"Confirming candidate {winner} in fresh processes")
         evaluation = cluster.submit(Job(store.source(winner))).result()
         store.add_evaluation(winner, evaluation, "confirm", budget.seconds)
