@@ -42,6 +42,7 @@ class Selection:
         self._to_tune: dict[int, Candidate] = {}  # By idea: its best setting so far.
         self._settings = Counter(each.genes["idea"] for each in store.candidates() if "idea" in each.genes)
         self._first_seed: Candidate | None = None
+        self._has_ordered = False
         limit = config.budget.evaluations
         most = max(1, int(SEED_SHARE * limit)) if models and limit else None
         self._seeds = deque(list(seeds)[:most])
@@ -58,7 +59,9 @@ class Selection:
         """None if there is nothing to try for now."""
         kinds = KINDS if with_llm else ()
         island = int(self._rng.integers(len(self._islands.grids)))
-        for arm in self._by_mutator.ask([*self._mutators, *(f"llm_{kind}" for kind in kinds)], self._rng):
+        local = self._mutators if self._has_ordered or not kinds else ()  # Even a short run gets to use its model.
+        self._has_ordered |= with_llm
+        for arm in self._by_mutator.ask([*local, *(f"llm_{kind}" for kind in kinds)], self._rng):
             if found := self._mutation(arm, island) if arm in self._mutators else self._order(arm[4:], island):
                 return found
         return None

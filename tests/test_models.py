@@ -164,6 +164,8 @@ def test_a_command_answers_and_its_failure_is_reported(write, pauses):
     script.write_text("raise SystemExit('out of credit')")
     with pytest.raises(RunError, match=r"status 1\. out of credit"):
         send(pauses(model))
+    with pytest.raises(UsageError, match="may hold no key"):
+        connect(LlmConfig(command=f"cat --key {KEY}"))
     with pytest.raises(UsageError, match="no program"):
         connect(LlmConfig(command="no-such-program --flag"))
 

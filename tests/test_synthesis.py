@@ -1,11 +1,14 @@
 """Synthesised kernels against PyTorch, run in this process."""
 
 import random
+import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
 import torch
 from helpers import spec, task_text
+from kernelqd.evaluators.backends.machine_code import Traits, read_traits
 from kernelqd.mutators.synthesis.constructor import reference_as_kernel
 from kernelqd.mutators.synthesis.cpp import print_module
 from kernelqd.mutators.synthesis.fuse import fuse
@@ -13,6 +16,7 @@ from kernelqd.mutators.synthesis.graph import NotLowered
 from kernelqd.mutators.synthesis.kernel import Kernel
 from kernelqd.mutators.synthesis.lower import read_graph
 from kernelqd.mutators.synthesis.schedule import Schedule
+from kernelqd.runtime import compiler
 from kernelqd.runtime.weights import named_weights
 from kernelqd.tasks import TaskSpec, builtin_tasks, read_task
 from kernelqd.tasks.draws import randomise_weights
@@ -135,6 +139,26 @@ def test_every_structural_choice_gives_another_right_kernel():
     for source in set(sources):
         assert_matches(source, task)
     assert len(set(sources)) >= len(sources) - 2  # A kernel this small beside a product always runs on one thread.
+
+
+@pytest.mark.parametrize("tools", ["aarch64-linux-gnu-", "x86_64-linux-gnu-"])
+def test_cells_are_read_alike_on_other_cpus(tools, tmp_path):
+    if not shutil.which(f"{tools}g++"):
+        pytest.skip(f"there is no {tools}g++")
+    flags = [flag for flag in compiler.flags() if not flag.startswith("-m")] + ["-march=haswell"] * ("x86" in tools)
+    rows, product = Task(spec("x.softmax(1)")), Task(spec("self.fc(x)", init="self.fc = nn.Linear(cols, 9)"))
+    for task, schedule, name, traits in [
+        (rows, Schedule(vector=False, threads="serial"), "fused_rows", Traits(0, 0)),
+        (rows, Schedule(memory="plain", threads="cooperative"), "fused_rows", Traits(1, 3)),
+        (rows, Schedule(threads="dynamic"), "fused_rows", Traits(2, 2)),
+        (product, Schedule(), "fused_product", Traits(3, 1)),
+    ]:
+        module = run_module(print_module(task, read_graph(task), schedule, {"TILE_VECTORS": 2}), "kernel", {})
+        macros = [f"-I{compiler.INCLUDE}", *(f"-D{macro}={value}" for macro, value in module.PARAMS.items())]
+        build = [f"{tools}g++", *flags, *macros, "-shared", "-xc++", "-", "-o", tmp_path / "kernel.so"]
+        subprocess.run(build, input=module.SOURCE, text=True, check=True)
+        dump = [f"{tools}objdump", "--disassemble", "--section=.text", "--no-show-raw-insn", tmp_path / "kernel.so"]
+        assert read_traits(subprocess.check_output(dump, text=True))[name] == traits
 
 
 def test_labels_can_be_ignored_but_not_out_of_range():

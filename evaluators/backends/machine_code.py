@@ -142,5 +142,5 @@ def _is_register_tile(loop: list[Instruction]) -> bool:
         if _ACCUMULATES.match(each.name) or (x86 and re.fullmatch(r"addp[sd]", each.name)):  # SSE has no FMA.
             products += targets
     sums = [register for register in products if register in read_first]
-    accesses = sum(bool(re.search(r"[(\[]", each.operands) and _REGISTER.search(each.operands)) for each in loop)
+    accesses = sum(bool(re.search(r"\(|\[[xs]", each.operands) and _REGISTER.search(each.operands)) for each in loop)
     return len(set(sums)) >= TILE_ACCUMULATORS and len(sums) > accesses

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...archive import Call
 from ...conf import LlmConfig, RunError, UsageError
-from .models import Model, Outage, tokens_in
+from .models import Model, Outage, tokens_in, without_secrets
 
 ATTEMPTS = 3
 
@@ -19,6 +19,8 @@ ATTEMPTS = 3
 class Command(Model):
     def __init__(self, config: LlmConfig) -> None:
         command = config.command or ""
+        if without_secrets(command) != command:
+            raise UsageError("llm.command is saved with the run, so it may hold no key. It can read the environment.")
         try:
             self._arguments = [command] if shutil.which(command) else shlex.split(command)  # A path may hold spaces.
         except ValueError as error:
