@@ -6,9 +6,8 @@ BIN := .venv/bin
 run: setup
 	$(BIN)/kernelqd search task=cross_entropy budget=quick
 
-# Kernels use every core, so the tests run one at a time.
 test: lint
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

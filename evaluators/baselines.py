@@ -20,17 +20,21 @@ class Baselines:
         self._compile_state = "wanted" if compiles else "off"  # Then "working", and "ready" or "off".
         self.note: str | None = None
 
-    def sides(self, wait: bool, fresh: bool) -> dict[str, RemoteModel]:
-        """The baselines that are ready, or with `wait` all. `fresh` starts eager's process anew."""
+    def sides(self, fresh: bool) -> dict[str, RemoteModel]:
+        """The baselines that are ready. `fresh` starts eager's process anew."""
         if fresh and self._eager:
             self._eager.process.close()
             self._eager = None
         if self._eager is None:
             with as_machine_fault():
                 self._eager = self._reference()
-        self._advance(wait)
+        self._advance(wait=False)
         ready = {"compile": self._compiled} if self._compiled and self._compile_state == "ready" else {}
         return {"eager": self._eager, **ready}
+
+    def wait(self) -> None:
+        """Until torch.compile is ready, or has failed."""
+        self._advance(wait=True)
 
     @contextlib.contextmanager
     def compiling(self) -> Generator[None]:

@@ -4,8 +4,8 @@ import contextlib
 import sys
 from collections.abc import Generator
 from dataclasses import replace
-from functools import cached_property
-from statistics import geometric_mean, median
+from functools import cached_property, partial
+from statistics import median
 from typing import Self
 
 import torch
@@ -29,17 +29,13 @@ from .results import Cell, Evaluation, Job, Profile, Refusal, SearchSpace, Timin
 from .rules import check_rules
 from .tensors import Writer
 from .timing import roofline
-from .timing.race import KERNEL, Race, Times, joined, speedup
+from .timing.plans import Sides, time_for_search, time_to_quote
+from .timing.race import KERNEL, Times, speedup
 from .workload import Workload
 
 TF32_TOLERANCE = 4e-3
 # The precisions of a baseline's matrix products (bfloat16, TF32, float32), and the tolerance that earns each.
 PRECISIONS = {"medium": 3e-2, "high": TF32_TOLERANCE, "highest": 0.0}
-CLEAR_LOSS = 0.8  # Of the cell's elite.
-SEARCH_BATCH, QUOTED_BATCH = 0.008, 0.02  # Seconds.
-FIRST_ROUNDS, MORE_ROUNDS, CHALLENGE_ROUNDS = 2, 3, 7
-QUOTED_PROCESSES, QUOTED_ROUNDS = 6, 8  # Where a process's pages lie changes its speed, so there are several.
-SLOW_CALL = 0.1  # Seconds, beyond which a call averages out its own noise and fewer rounds do.
 
 
 class Evaluator:
@@ -132,11 +128,7 @@ class Evaluator:
                 checker = Checker(kernel)
                 coverage = checker.check(self._trials, MOST_REPEATS * (4 if job.bars is None else 1))
                 cell, profile = self._describe(kernel, checker.operators)
-                if job.bars is None:
-                    pairs = zip(self._workloads, self._baselines, strict=True)
-                    times = [self._time_to_quote(job.source, *pair) for pair in pairs]
-                else:
-                    times = self._time_for_search(kernel, job.bars.get(cell, 0.0))
+                times = self._time(job, kernel, cell)
         except Refusal as refusal:
             return self._refused(refusal)
         timings = tuple(self._timing(*each, profile) for each in zip(self._workloads, times, strict=True))
@@ -185,46 +177,30 @@ class Evaluator:
         with blaming(workload.trials[0].name):
             kernel.adopt(workload.oracle)
             arguments = Writer(kernel.process.arena).put_all(workload.trials[0].inputs)
-            seen = kernel.request("profile", arguments, 1 if workload.rough_seconds > SLOW_CALL else 5)
+            seen = kernel.request("profile", arguments, 1 if workload.is_slow else 5)
         with distrusting():
             launches = [(unit, str(name)) for unit, name in seen["launches"]]
-            facts = [self._builder.facts(seen["units"][unit])[name] for unit, name in set(launches)]
+            facts = [self._builder.facts(seen["units"][unit]).get(name) for unit, name in set(launches)]
             profile = Profile(tuple(name for _, name in launches), tuple(operators), min(1, float(seen["own_share"])))
-        memory, parallelism = self._backend.levels(facts)
+        memory, parallelism = self._backend.levels(list(filter(None, facts)))
         compute = 0 if not launches else 1 if operators else 2 if len(launches) > 1 else 3
         return (memory, compute, parallelism), profile
 
-    def _time_for_search(self, kernel: RemoteModel, bar: float) -> list[Times]:
-        """A clear loser gets two rounds. A challenger is timed again, and only that second figure counts."""
-        races = [
-            Race(workload, {KERNEL: kernel, **baselines.sides(wait=False, fresh=False)}, SEARCH_BATCH)
-            for workload, baselines in zip(self._workloads, self._baselines, strict=True)
-        ]
-        times = [race.run(FIRST_ROUNDS) for race in races]
-        if geometric_mean(speedup(each, "eager").high for each in times) < CLEAR_LOSS * bar:
-            return times
-        if bar:
-            times = [joined([first, race.run(MORE_ROUNDS)]) for first, race in zip(times, races, strict=True)]
-            if geometric_mean(speedup(each, "eager").median for each in times) <= bar:
-                return times
-        times = [race.run(CHALLENGE_ROUNDS) for race in races]
-        for workload, race, each in zip(self._workloads, races, times, strict=True):
-            if median(each[KERNEL]) < self.peaks.bound(workload.bytes, workload.flops)[0]:
-                race.audit(median(each[KERNEL]), self.peaks)
-        return times
+    def _time(self, job: Job, kernel: RemoteModel, cell: Cell) -> list[Times]:
+        pairs = list(zip(self._workloads, self._baselines, strict=True))
+        if job.bars is not None:
+            entries = [(each, {KERNEL: kernel, **baselines.sides(fresh=False)}) for each, baselines in pairs]
+            return time_for_search(entries, job.bars.get(cell, 0.0), self.peaks)
+        with self.between_timings():  # All compile together, since a suspended one may hold a lock that another needs.
+            for baselines in self._baselines:
+                baselines.wait()
 
-    def _time_to_quote(self, source: str, workload: Workload, baselines: Baselines) -> Times:
-        parts: list[Times] = []
-        is_slow = workload.rough_seconds > SLOW_CALL
-        processes, rounds = (2, 4) if is_slow else (QUOTED_PROCESSES, QUOTED_ROUNDS)
-        for _ in range(processes):
-            sides = baselines.sides(wait=True, fresh=True)
-            with self._candidate(source) as (kernel, _):
-                race = Race(workload, {KERNEL: kernel, **sides}, QUOTED_BATCH)
-                parts.append(race.run(rounds))
-                if len(parts) == processes:
-                    race.audit(median(joined(parts)[KERNEL]), self.peaks)
-        return joined(parts)
+        @contextlib.contextmanager
+        def fresh_sides(baselines: Baselines) -> Generator[Sides]:
+            with self._candidate(job.source) as (fresh, _):
+                yield {KERNEL: fresh, **baselines.sides(fresh=True)}
+
+        return [time_to_quote(each, partial(fresh_sides, baselines), self.peaks) for each, baselines in pairs]
 
     def _timing(self, workload: Workload, times: Times, profile: Profile) -> Timing:
         seconds = {name: median(each) for name, each in times.items()}

@@ -65,6 +65,7 @@ class Writer:
     def __init__(self, arena: mmap.mmap | None) -> None:
         self._arena = arena
         self._guards: list[tuple[int, int]] = []
+        self._written: list[tuple[Slot, Tensor]] = []
         self._end = 0
         self._guard()
 
@@ -72,6 +73,7 @@ class Writer:
         slot = Slot(self._end, tensor.dtype, tuple(tensor.shape), tensor.stride())
         if self._arena is not None:
             flat(slot.view(self._arena)).copy_(flat(tensor))
+            self._written.append((slot, tensor))
         self._end += slot.size
         self._guard()
         return slot
@@ -79,6 +81,12 @@ class Writer:
     def put_all(self, tree: Any) -> Any:
         """`tree` with a Slot for each dense tensor."""
         return tree_map(lambda leaf: self.put(leaf) if is_dense(leaf) else leaf, tree)
+
+    def changed(self) -> list[int]:
+        """Which tensors, counted as they were put, are no longer as they were."""
+        assert self._arena is not None
+        arena = self._arena
+        return [i for i, (slot, was) in enumerate(self._written) if not same_bits(flat(slot.view(arena)), flat(was))]
 
     @property
     def guards_are_intact(self) -> bool:

@@ -14,6 +14,7 @@ from .correctness.trials import workload_trials
 from .probe import Interceptor
 from .timing.feed import SlidingFeed
 
+SLOW_CALL = 0.1  # Seconds, beyond which a call averages out its own noise and fewer rounds do.
 USELESS_NOISE = 0.25  # With an error this large in the reference, zeros would pass.
 
 
@@ -38,6 +39,7 @@ class Workload:
         started = time.perf_counter()
         task.run(model, copied(plain.inputs))
         self.rough_seconds = time.perf_counter() - started
+        self.is_slow = self.rough_seconds > SLOW_CALL
         self.flops = counting.flops
         self.bytes = sum(each.nbytes for each in tensors_in([plain.inputs, self.oracle.weights, outputs]))
         self.slides = self._can_slide()

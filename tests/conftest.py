@@ -1,12 +1,20 @@
 import contextlib
 import io
 import json
+import os
 import textwrap
 from dataclasses import dataclass
 
 import pytest
 from hypothesis import HealthCheck, settings
 from kernelqd.cli.main import run
+
+# Parallel workers each take cores of their own, since OpenMP threads that share cores with strangers crawl. This comes
+# before PyTorch is imported. Kernels still get two threads, so that their sharing of work is tested.
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) :: workers] or cores)
+    os.environ["OMP_NUM_THREADS"] = "2"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -12,7 +12,7 @@ from kernelqd.evaluators.correctness.compare import compare
 from kernelqd.evaluators.correctness.oracle import Oracle
 from kernelqd.evaluators.evaluator import Evaluator
 from kernelqd.evaluators.results import Refusal
-from kernelqd.evaluators.tensors import Slot
+from kernelqd.evaluators.tensors import Slot, Writer
 from kernelqd.evaluators.timing.feed import SlidingFeed
 from kernelqd.evaluators.timing.race import median_with_interval
 from kernelqd.evaluators.workload import Workload
@@ -178,7 +178,7 @@ def test_timed_calls_see_new_values_everywhere_and_the_evaluator_knows_which():
     seen = []
     for _ in range(2):
         feed.refresh()
-        feed.write(child.arena)
+        feed.write(Writer(child.arena))
         for call, (x, labels) in enumerate(views):
             torch.testing.assert_close([x, labels], feed.inputs(call), rtol=0, atol=0)
             assert all((x != earlier).float().mean() > 0.99 for earlier in seen)

@@ -7,10 +7,9 @@ from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
-from ...tasks.draws import tensors_in
 from ..remote import Declined, Remote, RemoteModel, distrusting, read_result
 from ..results import Coverage, Refusal
-from ..tensors import Slot, Writer, flat, same_bits
+from ..tensors import Slot, Writer, same_bits
 from ..worker import RECENT_RESULTS
 from .compare import compare, fetch_results
 from .trials import Trial
@@ -86,13 +85,12 @@ class Checker:
 
         wanted = {name: target for name, target in trial.expected.items() if name.startswith("output")}
         results = fetch_results(model, outputs, wanted)  # Now, before the process gets to run again.
+        if changed := set(writer.changed()) - oracle.changed_inputs:
+            raise Refusal("wrong", f"It changed input {min(changed)}, which the reference leaves as it was.")
         slots = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Slot)]
-        for i, (slot, was) in enumerate(zip(slots, tensors_in(trial.inputs), strict=True)):
-            now = slot.view(model.process.arena)
+        for i, slot in enumerate(slots):
             if f"input {i}" in trial.expected:
-                results[f"input {i}"] = now.clone()
-            elif not same_bits(flat(now), flat(was)):
-                raise Refusal("wrong", f"It changed input {i}, which the reference leaves as it was.")
+                results[f"input {i}"] = slot.view(model.process.arena).clone()
         weights = {} if is_repeat and not oracle.changed_weights else self._check_weights(trial, results)
         self._check_memory_is_new(trial, outputs, [*inputs.values(), *weights.values()])
 

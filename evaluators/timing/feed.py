@@ -1,6 +1,5 @@
 """Inputs for timed batches: never the same twice."""
 
-import mmap
 from typing import Any, Protocol
 
 import torch
@@ -19,7 +18,7 @@ class Feed(Protocol):
 
     def refresh(self) -> None: ...
 
-    def write(self, arena: mmap.mmap) -> object: ...
+    def write(self, writer: Writer) -> object: ...
 
     def places(self) -> list[list[Any]]:
         """Each call's arguments, with a Slot for each tensor."""
@@ -48,11 +47,11 @@ class SlidingFeed:
             picks = torch.randint(len(values), (self.calls * self._step(i),), generator=generator)
             self._buffers[i] = torch.cat([values, values[picks]])
 
-    def write(self, arena: mmap.mmap | None) -> list[Any]:
-        return Writer(arena).put_all([self._buffers.get(i, leaf) for i, leaf in enumerate(self._leaves)])
+    def write(self, writer: Writer) -> list[Any]:
+        return writer.put_all([self._buffers.get(i, leaf) for i, leaf in enumerate(self._leaves)])
 
     def places(self) -> list[list[Any]]:
-        first = self.write(None)
+        first = self.write(Writer(None))
         for i in self._buffers:
             leaf = self._leaves[i]
             first[i] = Slot(first[i].offset, leaf.dtype, tuple(leaf.shape), leaf.stride())
@@ -84,11 +83,11 @@ class SeparateFeed:
     def refresh(self) -> None:
         self._inputs = [self._draws.draw(secret_seed()) for _ in range(self.calls)]
 
-    def write(self, arena: mmap.mmap | None) -> list[list[Any]]:
-        return Writer(arena).put_all(self._inputs)
+    def write(self, writer: Writer) -> list[list[Any]]:
+        return writer.put_all(self._inputs)
 
     def places(self) -> list[list[Any]]:
-        return self.write(None)
+        return self.write(Writer(None))
 
     def inputs(self, call: int) -> list[Any]:
         return self._inputs[call]

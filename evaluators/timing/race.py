@@ -12,6 +12,7 @@ from ..correctness.compare import compare, fetch_results, is_near_reference
 from ..correctness.oracle import Target
 from ..remote import Remote, RemoteModel, as_machine_fault, distrusting, read_result
 from ..results import Ratio, Refusal
+from ..tensors import Writer
 from ..workload import Workload
 from .feed import Feed, SeparateFeed, SlidingFeed
 from .roofline import Peaks
@@ -21,7 +22,7 @@ MOST_CALLS = 4096
 SEPARATE_BYTES = 256 << 20
 ROUND_TRIP = 600e-6  # Seconds that waking a process and hearing from it can take.
 KEEPING = 10e-6  # Seconds that keeping and reporting one result can take.
-AUDIT_CALLS, AUDIT_SAMPLES, AUDIT_TRIES = 64, 2, 12
+AUDIT_CALLS, AUDIT_SAMPLES, AUDIT_TRIES = 64, 8, 12
 AUDIT_MARGIN, COLD_MARGIN = 1.3, 3
 
 Times = dict[str, list[float]]  # By side: a call's seconds in each round.
@@ -102,10 +103,12 @@ class Race:
             if side.feed is not feed:
                 side.request("arm", feed.places())
                 side.feed = feed
-            feed.write(side.process.arena)  # The last thing before the clock starts.
+            feed.write(writer := Writer(side.process.arena))  # The last thing before the clock starts.
             described, seconds = side.timed_request("batch", count, set(keep))
             if name != KERNEL:
                 return seconds / count
+            if samples and not (writer.guards_are_intact and (oracle.changed_inputs or not writer.changed())):
+                raise Refusal("wrong", "It wrote to its inputs, or next to them.")
             with distrusting():
                 results = {call: read_result(each, "output") for call, each in zip(keep, described, strict=True)}
             self._require_separate_memory(list(results.values()))

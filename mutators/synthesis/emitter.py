@@ -57,11 +57,11 @@ class Emitter:
     def reduce(self, op: str, x: Any, dims: Sequence[int] | int | None) -> Value:
         """Keeps the dimensions. Those that are not neighbours are reduced one run after another."""
         x = self.as_float(x)
-        todo = [i for i in positions(x, dims) if not is_unit(x.shape[i])]
-        while todo:
-            run = [todo.pop()]
-            while todo and all(map(is_unit, x.shape[todo[-1] + 1 : run[0]])):
-                run.insert(0, todo.pop())
+        remaining = [i for i in positions(x, dims) if not is_unit(x.shape[i])]
+        while remaining:
+            run = [remaining.pop()]
+            while remaining and all(map(is_unit, x.shape[remaining[-1] + 1 : run[0]])):
+                run.insert(0, remaining.pop())
             shape = tuple(self.unit if i in run else dim for i, dim in enumerate(x.shape))
             x = self.add(Value(op, (x,), shape, torch.float32, op, tuple(run)))
         return x

@@ -50,9 +50,9 @@ class Block:
 
     def compute(self, roots: Iterable[Term], named: Iterable[Term] = ()) -> None:
         roots, named = list(roots), set(named)
-        todo = list(walk(roots, stop=self.known))
-        uses = Counter([*roots, *(each for term in todo for each in term.args)])
-        for term in todo:
+        remaining = list(walk(roots, stop=self.known))
+        uses = Counter([*roots, *(each for term in remaining for each in term.args)])
+        for term in remaining:
             expression = _applied(term, [self.known[each] for each in term.args]) if term.args else self._leaf(term)
             is_simple = term.op == "constant" or expression.text.isidentifier()
             if not is_simple and (uses[term] > 1 or term in named or len(expression.text) > LONGEST_INLINE):
