@@ -1,5 +1,6 @@
 """Time an installed export against PyTorch as a user would: one input, one process, and nothing of kernelqd."""
 
+import copy
 import importlib
 import json
 import statistics
@@ -17,7 +18,9 @@ def main() -> None:
     sides, inputs = {"kernel": fast, "eager": model, "compile": torch.compile(model)}, task.get_inputs()
     times: dict[str, list[float]] = {name: [] for name in sides}
     with torch.no_grad():
-        torch.testing.assert_close(fast(*inputs), model(*inputs), rtol=1e-4, atol=1e-5)
+        # In float64, since the first threaded float32 call into MKL's vector maths is now and then good to four digits.
+        exact = copy.deepcopy(model).double()(*(x.double() if x.is_floating_point() else x for x in inputs))
+        torch.testing.assert_close(fast(*inputs), exact.float(), rtol=1e-4, atol=1e-5)
         timers = {name: timeit.Timer(lambda side=side: side(*inputs)) for name, side in sides.items()}
         for timer in timers.values():
             timer.timeit(100)
