@@ -1,6 +1,7 @@
 """A run's store, and the grid that is rebuilt from it. `grid.Grid` imports pyribs, which takes seconds."""
 
-from .records import Best, Call, Candidate, Proposal, Variant
+from .plan import Plan
+from .records import Best, Call, Candidate, Proposal, Strategy, Variant
 from .store import Store
 
-__all__ = ["Best", "Call", "Candidate", "Proposal", "Store", "Variant"]
+__all__ = ["Best", "Call", "Candidate", "Plan", "Proposal", "Store", "Strategy", "Variant"]

@@ -1,6 +1,6 @@
 """The MAP-Elites grid: the fittest right kernel of each kind."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ribs.archives import GridArchive
 
@@ -12,29 +12,33 @@ class Grid:
     def __init__(self, candidates: Iterable[Candidate] = ()) -> None:
         sizes = [len(levels) for levels in AXES.values()]
         self._archive = GridArchive(solution_dim=1, dims=sizes, ranges=[(-0.5, size - 0.5) for size in sizes])
-        self._candidates: dict[int, Candidate] = {}
+        # Reading from pyribs costs more than the rest of a search's step, so what it holds is mirrored here.
+        self._elites: list[Candidate] = []
+        self._bars: dict[Cell, float] = {}
         for candidate in candidates:
             self.tell(candidate)
 
     def __len__(self) -> int:
-        return len(self._archive)
+        return len(self._elites)
 
     def tell(self, candidate: Candidate) -> bool:
         """Whether the candidate took its cell. Only a right, measured kernel can."""
         evaluation = candidate.evaluation
-        if not (evaluation and evaluation.status == "ok" and evaluation.cell):
+        if not (evaluation and evaluation.status == "ok" and (cell := evaluation.cell)):
             return False
-        if not self._archive.add_single([candidate.id], candidate.fitness, evaluation.cell)["status"]:
+        if (fitness := candidate.fitness) <= self._bars.get(cell, 0.0):
             return False
-        known = self._candidates | {candidate.id: candidate}
-        self._candidates = {int(number): known[int(number)] for (number,) in self._archive.data("solution")}
+        self._archive.add_single([candidate.id], fitness, cell)
+        known = {each.id: each for each in (*self._elites, candidate)}
+        elites = (known[int(number)] for (number,) in self._archive.data("solution"))
+        self._elites = sorted(elites, key=lambda elite: -elite.fitness)
+        self._bars = self._bars | {cell: fitness}
         return True
 
     def elites(self) -> list[Candidate]:
         """The fittest first."""
-        return sorted(self._candidates.values(), key=lambda elite: -elite.fitness)
+        return list(self._elites)
 
-    def bars(self) -> dict[Cell, float]:
-        """The fitness to beat in each filled cell."""
-        pairs = zip(self._archive.data("measures"), self._archive.data("objective"), strict=True)
-        return {(int(m), int(c), int(p)): float(fitness) for (m, c, p), fitness in pairs}
+    def bars(self) -> Mapping[Cell, float]:
+        """The fitness to beat in each filled cell. It does not change afterwards."""
+        return self._bars

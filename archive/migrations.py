@@ -32,6 +32,12 @@ def _first_tables(db: Database) -> None:
         pk="id",
     )
     db.table("prompts").create({"id": int, "parent": int, "note": str, "sections": str}, pk="id")
+    db.table("strategies").create(
+        {"id": int, "parent": int, "difficulty": int, "start": int, "is_reviewed": bool}
+        | dict.fromkeys(("predicted", "base", "priority"), float)
+        | dict.fromkeys(("author", "state", "title", "intent", "target", "lesson", "recipe"), str),
+        pk="id",
+    )
 
 
 STEPS: list[Callable[[Database], None]] = [_first_tables]  # Step n makes format n + 1.

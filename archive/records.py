@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from ..evaluators import Cell, Evaluation
 
+Author = Literal["llm", "rules"]  # Of a strategy. The rules plan synthesis's moves.
+
 
 @dataclass(frozen=True)
 class Proposal:
@@ -52,7 +54,7 @@ class Best:
 class Call:
     """One exchange with an LLM. It is stored before it is sent, and again before its reply is used."""
 
-    purpose: Literal["mutate", "judge", "evolve"]
+    purpose: Literal["mutate", "judge", "evolve", "plan"]
     model: str
     prompt: str
     about: dict[str, Any] = field(default_factory=dict)  # What is needed to use the reply, as JSON.
@@ -73,3 +75,28 @@ class Variant:
     note: str
     sections: dict[str, str]
     id: int = 0
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """A node of the plan. It holds no measurement: its evidence is the candidates that name it in their genes."""
+
+    parent: int | None
+    author: Author
+    title: str
+    intent: str
+    target: Cell | None
+    difficulty: int  # From 1 to 5.
+    predicted: float  # The speed-up over eager. It is fixed once work begins.
+    base: float  # The run's best fitness when that was predicted.
+    priority: float  # From 0 to 1.
+    start: int | None = None  # The candidate to start from, if not its parent's best.
+    recipe: dict[str, Any] = field(default_factory=dict)  # For its author, as JSON.
+    state: Literal["open", "active", "closed", "pruned"] = "open"
+    lesson: str = ""
+    is_reviewed: bool = False  # Whether its author has seen how it ended.
+    id: int = 0
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in ("open", "active")

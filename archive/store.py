@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self
@@ -14,6 +14,7 @@ from ..evaluators import Evaluation
 from ..evaluators.identity import source_digest
 from ..tasks import TaskSpec
 from . import folder as folders
+from .plan import Plan
 from .records import Best, Candidate, Proposal
 from .rows import insert
 from .transcript import Transcript
@@ -129,6 +130,19 @@ class Store:
 
     def candidates(self) -> list[Candidate]:
         return self._candidates("true")
+
+    def comparable(self) -> list[Candidate]:
+        """The evaluated candidates, but for those that were timed on other hardware than the run's present one."""
+        hardware = self.get("hardware")
+        return [each for each in self.candidates() if each.evaluation and each.evaluation.hardware in ("", hardware)]
+
+    def genes(self, name: str) -> list[Any]:
+        """That gene of each candidate that has it."""
+        query = "SELECT json_extract(genes, '$.' || ?) AS gene FROM candidates WHERE gene IS NOT NULL"
+        return [gene for (gene,) in self._db.execute(query, [name])]
+
+    def plan(self, candidates: Iterable[Candidate] = ()) -> Plan:
+        return Plan(self._db, candidates)
 
     def pending(self) -> list[Candidate]:
         return self._candidates("e.id IS NULL")

@@ -13,6 +13,7 @@ from ..conf import UsageError
 from ..evaluators import AXES, cell_name
 from ..mutators.llm.guidance import Population
 from .describe import as_json, print_evaluation, print_result, speedups, spending
+from .plan import print_plan
 from .terminal import console, plain, print_json, print_table, say
 
 CELLS = math.prod(map(len, AXES.values()))
@@ -24,12 +25,16 @@ def inspect(args: Namespace) -> int:
             _summary(store, args.json)
         elif args.what == "candidates":
             _candidates(store.candidates(), args.json)
+        elif args.what == "plan":
+            print_plan(store, args.json)
         elif args.what == "prompts":
             _prompts(store, args.json)
         elif args.what.isdecimal():
             _one(store, store.candidate(int(args.what)), args.json)
         else:
-            raise UsageError(f"Cannot inspect {args.what}. Give `candidates`, `prompts` or a candidate's number.")
+            raise UsageError(
+                f"Cannot inspect {args.what}. Give `candidates`, `plan`, `prompts` or a candidate's number."
+            )
     return 0
 
 
@@ -118,5 +123,6 @@ def _row(candidate: Candidate) -> dict[str, Any]:
         "parents": candidate.parents,
         "mutator": candidate.mutator,
         "summary": candidate.summary,
+        "strategy": candidate.genes.get("strategy"),
         **{name: getattr(evaluation, name, None) for name in ("status", "cell", "speedup")},
     }

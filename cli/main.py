@@ -41,16 +41,22 @@ def parser() -> argparse.ArgumentParser:
     with_overrides(check)
 
     inspect = command(
-        "inspect", "show a run, its candidates or its prompts", "inspect runs/softmax candidates", json=True
+        "inspect", "show a run, its candidates, its plan or its prompts", "inspect runs/softmax candidates", json=True
     )
     inspect.add_argument("run", metavar="RUN", help="a run folder")
-    inspect.add_argument("what", nargs="?", metavar="candidates|prompts|ID", help="default: a summary")
+    inspect.add_argument("what", nargs="?", metavar="candidates|plan|prompts|ID", help="default: a summary")
 
     export = command("export", "write a kernel as a package", "export runs/softmax --to out --name fast_softmax")
     export.add_argument("run", metavar="RUN", help="a run folder")
     export.add_argument("--to", required=True, metavar="DIR", help="a new or empty folder")
     export.add_argument("--name", required=True, help="the name to import the package by")
     export.add_argument("--candidate", type=int, metavar="ID", help="default: the best")
+
+    memory = command("memory", "show which strategies paid in earlier runs", "memory --add team.sqlite", json=True)
+    memory.add_argument("--file", help="default: the one that runs use by default")
+    change = memory.add_mutually_exclusive_group()
+    change.add_argument("--add", metavar="FILE", help="take in the lessons of another memory file")
+    change.add_argument("--reset", action="store_true", help="forget every lesson")
 
     command("tasks", "list the built-in tasks", "tasks", json=True)
     with_overrides(command("doctor", "say what works on this machine", "doctor"))

@@ -43,6 +43,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(heading, no_wrap=heading != headings[-1])
     for row in rows:
         table.add_row(*map(plain, row))
+    print_rich(table)
+
+
+def print_rich(table: Table) -> None:
     with (out := console()).capture() as captured:
         out.print(table, soft_wrap=False)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))

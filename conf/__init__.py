@@ -2,7 +2,7 @@
 
 from .errors import RunError, UsageError, nearest
 from .files import read_python
-from .schema import BudgetConfig, ClusterConfig, Config, EvalConfig, LlmConfig, SearchConfig
+from .schema import BudgetConfig, ClusterConfig, Config, EvalConfig, LlmConfig, MemoryConfig, SearchConfig
 
 __all__ = [
     "BudgetConfig",
@@ -10,6 +10,7 @@ __all__ = [
     "Config",
     "EvalConfig",
     "LlmConfig",
+    "MemoryConfig",
     "RunError",
     "SearchConfig",
     "UsageError",

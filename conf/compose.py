@@ -21,7 +21,7 @@ KEYS = [
     *(option.name for option in fields(Config) if option.name != "sizes"),
     *(f"{group}.{option.name}" for group, kind in GROUPS.items() for option in fields(kind)),
 ]
-_TEXT_KEYS = ("task", "run_dir", "llm.model", "llm.api_base", "llm.command", "llm.prompts_from")
+_TEXT_KEYS = ("task", "run_dir", "llm.model", "llm.api_base", "llm.command", "llm.prompts_from", "memory.file")
 
 
 def compose(overrides: Sequence[str], base: Config | None = None) -> Config:

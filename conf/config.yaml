@@ -4,6 +4,7 @@ defaults:
   - eval: default
   - llm: default
   - search: default
+  - memory: default
   - cluster: local
   - _self_
 

@@ -96,9 +96,22 @@ class SearchConfig:
     islands: int = 2
     migrate_every: int = 12
     settings_per_idea: int = 3
+    plan_share: float = 0.8
+    strategies: int = 3
+    patience: int = 4
+    surrogate: bool = True
 
     def __post_init__(self) -> None:
-        _require_positive("search", **asdict(self))
+        positive = ("islands", "migrate_every", "settings_per_idea", "strategies", "patience")
+        _require_positive("search", **{name: getattr(self, name) for name in positive})
+        if not 0 <= self.plan_share <= 1:
+            raise UsageError(f"search.plan_share must be from 0 to 1, not {self.plan_share}.")
+
+
+@dataclass(frozen=True)
+class MemoryConfig:
+    enabled: bool = True
+    file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -122,6 +135,7 @@ class Config:
     eval: EvalConfig = field(default_factory=EvalConfig)
     llm: LlmConfig = field(default_factory=LlmConfig)
     search: SearchConfig = field(default_factory=SearchConfig)
+    memory: MemoryConfig = field(default_factory=MemoryConfig)
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
 
     def __post_init__(self) -> None:
@@ -141,5 +155,6 @@ GROUPS = {
     "eval": EvalConfig,
     "llm": LlmConfig,
     "search": SearchConfig,
+    "memory": MemoryConfig,
     "cluster": ClusterConfig,
 }

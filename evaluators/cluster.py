@@ -9,7 +9,7 @@ from typing import Protocol
 from ..conf import Config
 from ..tasks import TaskSpec
 from .evaluator import Evaluator
-from .results import Evaluation, Job, SearchSpace
+from .results import Evaluation, Job, Roofline, SearchSpace
 
 MOST_BUILDERS = 8
 
@@ -27,6 +27,8 @@ class Cluster(Protocol):
     def search_space(self, source: str) -> SearchSpace: ...
 
     def describe_hardware(self) -> str: ...
+
+    def rooflines(self) -> list[Roofline]: ...
 
     def close(self) -> None:
         """Ends every process, and abandons the jobs that are not done."""
@@ -57,6 +59,10 @@ class LocalCluster:
     def describe_hardware(self) -> str:
         with self._quiet:
             return self._evaluator.describe_hardware()
+
+    def rooflines(self) -> list[Roofline]:
+        with self._quiet:
+            return self._evaluator.rooflines()
 
     def close(self) -> None:
         self._waiting.put(None)

@@ -25,7 +25,7 @@ from .identity import program_digest
 from .isolation.nursery import Nursery, keep_freed_memory
 from .isolation.process import Limits, Process
 from .remote import RemoteModel, as_machine_fault, distrusting
-from .results import Cell, Evaluation, Job, Profile, Refusal, SearchSpace, Timing
+from .results import Cell, Evaluation, Job, Profile, Refusal, Roofline, SearchSpace, Timing
 from .rules import check_rules
 from .tensors import Writer
 from .timing import roofline
@@ -146,6 +146,11 @@ class Evaluator:
             f"{self.peaks.flops / 1e9:.0f} GFLOP/s in float32, {self.peaks.bandwidth[-1] / 1e9:.0f} GB/s from memory"
         )
         return f"{self.hardware}. {self._backend.details()} Measured peaks of all threads together: {peaks}."
+
+    def rooflines(self) -> list[Roofline]:
+        """One for each workload. It may measure the machine's peaks, so nothing else may be running."""
+        work = [(each.task.label, each.operator, each.bytes, each.flops) for each in self._workloads]
+        return [Roofline(*each, self.peaks.bound(*each[2:])[0], self.peaks.limit(*each[2:])) for each in work]
 
     @cached_property
     def peaks(self) -> roofline.Peaks:

@@ -1,6 +1,7 @@
 """When two kernel files are the same kernel."""
 
 import ast
+import functools
 import hashlib
 import re
 from collections.abc import Collection, Iterable
@@ -10,6 +11,7 @@ from ..tasks.source import bound_names
 _CPP_TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|\n|[^\s"'/]+|\S)""", re.DOTALL)
 
 
+@functools.lru_cache(1024)
 def source_digest(source: str) -> str:
     """The same for files that differ only in comments, docstrings, indentation and blank lines."""
     try:

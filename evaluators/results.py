@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import geometric_mean
 from typing import Any, Literal, Self
 
 Status = Literal["ok", "unmeasured", "compile_error", "runtime_error", "timeout", "wrong", "rejected"]
+# What bounds a workload. With "cache" its data fit the caches; with "overhead" a call costs more than its work.
+Limit = Literal["arithmetic", "memory", "cache", "overhead"]
 Cell = tuple[int, int, int]
 
 AXES = {
@@ -50,6 +53,18 @@ class SearchSpace:
     params: dict[str, Any]
     choices: dict[str, list[Any]]
     allowed: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """What one workload asks of the machine, whatever the kernel."""
+
+    workload: str
+    operator: str  # Its kind: attention, convolution, product, reduction, pointwise or other.
+    bytes: int  # Of inputs, weights and outputs.
+    flops: int  # Of matrix products, convolutions and attention.
+    seconds: float  # The least time that the machine's peaks allow.
+    limit: Limit
 
 
 @dataclass(frozen=True)
@@ -113,7 +128,7 @@ class Evaluation:
             return None
         return {name: ratio.median if (ratio := self.ratio(name)) else None for name in ("eager", "compile")}
 
-    @property
+    @cached_property
     def fitness(self) -> float:
         """What candidates are ranked by: the speed-up over eager, or zero."""
         return ratio.median if (ratio := self.ratio("eager")) else 0.0

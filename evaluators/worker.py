@@ -146,6 +146,7 @@ class Worker:
         self._calls = [self._views(arguments) for arguments in calls]
         self._recent.clear()
         self._kept = []
+        gc.collect(0)
         gc.disable()
 
     def batch(self, count: int, keep: set[int]) -> list[Any]:

@@ -1,9 +1,11 @@
 """One of a task's shapes, ready to judge kernels on."""
 
 import contextlib
+import re
 import time
 from typing import Any
 
+import torch
 from torch.utils.flop_counter import flop_registry
 
 from ..tasks.draws import Draws, copied, tensors_in
@@ -16,6 +18,13 @@ from .timing.feed import SlidingFeed
 
 SLOW_CALL = 0.1  # Seconds, beyond which a call averages out its own noise and fewer rounds do.
 USELESS_NOISE = 0.25  # With an error this large in the reference, zeros would pass.
+# A reference is of the first kind that one of its operators' names matches.
+_KINDS = {
+    "attention": "attention",
+    "convolution": "conv",
+    "product": "mm$|mv$|dot$|dist",
+    "reduction": "softmax|norm|loss|sum|mean|var|std|max$|min$|prod",
+}
 
 
 class Workload:
@@ -40,7 +49,7 @@ class Workload:
         task.run(model, copied(plain.inputs))
         self.rough_seconds = time.perf_counter() - started
         self.is_slow = self.rough_seconds > SLOW_CALL
-        self.flops = counting.flops
+        self.flops, self.operator = counting.flops, counting.kind
         self.bytes = sum(each.nbytes for each in tensors_in([plain.inputs, self.oracle.weights, outputs]))
         self.slides = self._can_slide()
 
@@ -57,10 +66,20 @@ class Workload:
 class _Counting(Interceptor):
     """Counts the arithmetic of matrix products, convolutions and attention, by PyTorch's own formulas."""
 
-    flops = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.flops = 0
+        self._others: set[str] = set()  # Operators that are neither pointwise nor views.
+
+    @property
+    def kind(self) -> str:
+        kinds = (kind for kind, words in _KINDS.items() if any(re.search(words, name) for name in self._others))
+        return next(kinds, "other" if self._others else "pointwise")
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        if not (func.is_view or torch.Tag.pointwise in func.tags):
+            self._others.add(func.overloadpacket.__name__)
         if formula := flop_registry.get(func.overloadpacket):
             self.flops += formula(*args, **(kwargs or {}), out_val=result)
         elif func.overloadpacket.__name__ in ("_cdist_forward", "_euclidean_dist"):  # It has none for these.

@@ -1,7 +1,5 @@
 """Trying other values for the parameters that a kernel file declares."""
 
-import ast
-import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,73 +7,49 @@ import numpy as np
 
 from ..archive import Candidate, Proposal, Store
 from ..evaluators import SearchSpace
-from ..tasks.source import bound_names, span
+from .params import tunable
+from .surrogate import Surrogate, traits_of
 
 NEARNESS = 1.5  # How strongly settings near the parent's are preferred.
+SHORTLIST = 48  # Of the nearest settings, for the surrogate to rank.
 
 
 class Tuner:
-    """Climbs from an elite: near settings first, and in the end every one that the file allows."""
+    """Climbs from an elite: the most promising of the near settings first, and in the end every one that is allowed."""
 
-    def __init__(self, store: Store, search_space: Callable[[str], SearchSpace]) -> None:
-        self._store, self._search_space = store, search_space
-        self._spaces: dict[bytes, SearchSpace] = {}
+    def __init__(
+        self, store: Store, search_space: Callable[[str], SearchSpace], surrogate: Surrogate | None = None
+    ) -> None:
+        self._store, self._search_space, self._surrogate = store, search_space, surrogate
+        self._spaces: dict[str, SearchSpace] = {}  # By family. Settings leave `allowed` as they are found to be tried.
 
     def ask(self, parent: Candidate, rng: np.random.Generator) -> Proposal | None:
-        source = self._store.source(parent.id)
-        if not (node := _params_node(source)):
+        if not (file := tunable(source := self._store.source(parent.id))):
             return None
-        family = hashlib.sha256(with_params(source, {}).encode()).digest()
-        if family not in self._spaces:
-            self._spaces[family] = self._search_space(source)
-        space = self._spaces[family]
-        current = read_params(source) or space.params
-        others = [each for each in space.allowed if each != current]
-        keys = [NEARNESS * _distance(each, current, space) - rng.gumbel() for each in others]
-        start, end = span(source, node)
-        inherited = {name: gene for name, gene in parent.genes.items() if name == "schedule"}
-        for params in (others[i] for i in np.argsort(keys)):
-            if self._store.find(text := source[:start] + _literal(params) + source[end:]) is None:
+        if file.family not in self._spaces:
+            self._spaces[file.family] = self._search_space(source)
+        space = self._spaces[file.family]
+        current = file.params or space.params
+        genes = {name: gene for name, gene in parent.genes.items() if name == "schedule"}
+        keys = NEARNESS * _distances(current, space) - rng.gumbel(size=len(space.allowed))
+        ranked = [space.allowed[i] for i in np.argsort(keys)]
+        if self._surrogate:
+            near = ranked[:SHORTLIST]
+            order = self._surrogate.rank([traits_of(genes, file.family, each) for each in near], rng)
+            ranked[:SHORTLIST] = [near[i] for i in order]
+        for params in ranked:
+            if params != current and self._store.find(text := file.at(params)) is None:
                 changes = ", ".join(f"{name}={value}" for name, value in params.items() if value != current.get(name))
-                return Proposal(text, "tuner", (parent.id,), changes, inherited)
+                return Proposal(text, "tuner", (parent.id,), changes, genes)
+            space.allowed.remove(params)
         return None
 
 
-def read_params(source: str) -> dict[str, Any]:
-    """PARAMS, if it is written as a plain dict."""
-    try:
-        params = ast.literal_eval(_params_node(source) or "{}")
-    except (ValueError, TypeError):
-        return {}
-    return params if isinstance(params, dict) else {}
-
-
-def with_params(source: str, params: Mapping[str, Any]) -> str:
-    """`source` with another value for PARAMS, and nothing else changed."""
-    if not (node := _params_node(source)):
-        return source
-    start, end = span(source, node)
-    return source[:start] + _literal(params) + source[end:]
-
-
-def _params_node(source: str) -> ast.expr | None:
-    assignments = [each for each in ast.parse(source).body if isinstance(each, ast.Assign | ast.AnnAssign)]
-    return next((each.value for each in assignments if bound_names(each) == {"PARAMS"}), None)
-
-
-def _literal(params: Mapping[str, Any]) -> str:
-    def key(name: str) -> str:
-        return f'"{name}"' if name.isidentifier() else repr(name)
-
-    return "{" + ", ".join(f"{key(name)}: {value!r}" for name, value in params.items()) + "}"
-
-
-def _distance(a: Mapping[str, Any], b: Mapping[str, Any], space: SearchSpace) -> float:
-    """One for each parameter that differs, and a little more for each choice that lies between."""
-    total = 0.0
+def _distances(current: Mapping[str, Any], space: SearchSpace) -> np.ndarray:
+    """To each allowed setting: one for each parameter that differs, and a little more for each choice between."""
+    total = np.zeros(len(space.allowed))
     for name, values in space.choices.items():
-        if (first := a.get(name)) != (second := b.get(name)):
-            total += 1 + (
-                abs(values.index(first) - values.index(second)) / 3 if first in values and second in values else 0
-            )
+        places = np.array([values.index(each[name]) if each.get(name) in values else -1 for each in space.allowed])
+        steps = abs(places - values.index(current[name])) if current.get(name) in values else np.ones_like(places)
+        total += (steps > 0) + steps / 3
     return total

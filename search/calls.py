@@ -7,13 +7,15 @@ from dataclasses import replace
 from ..archive import Call, Store
 from ..conf import RunError
 from ..mutators.llm.models import tokens_in
-from ..mutators.llm.mutator import Llm
+from ..mutators.llm.mutator import Llm, Outcome
 from .budget import Budget
+from .planner.architect import Architect
 
 
 class Calls:
-    def __init__(self, llm: Llm, concurrency: int, store: Store, budget: Budget) -> None:
+    def __init__(self, llm: Llm, architect: Architect | None, concurrency: int, store: Store, budget: Budget) -> None:
         self.llm, self._concurrency, self._transcript, self._budget = llm, concurrency, store.transcript, budget
+        self._architect = architect
         self.in_flight: dict[Future[Call], Call] = {}
 
     @property
@@ -22,7 +24,20 @@ class Calls:
 
     @property
     def candidates_to_come(self) -> int:
-        return sum(call.purpose != "evolve" for call in self.in_flight.values())
+        return sum(call.purpose in ("mutate", "judge") for call in self.in_flight.values())
+
+    def ask_for_advice(self, model: str) -> Call | None:
+        """A call for a plan or for new guidance, if one is due."""
+        limit = self._budget.limits.evaluations
+        is_planning = any(call.purpose == "plan" for call in self.in_flight.values())
+        left = limit and limit - self._budget.evaluations
+        plan = self._architect.ask(model, left) if self._architect and not is_planning else None
+        return plan or self.llm.ask_for_guidance(model)
+
+    def use(self, call: Call) -> Outcome:
+        if call.purpose != "plan":
+            return self.llm.use(call)
+        return self._architect.use(call) if self._architect else Outcome()
 
     def start(self, call: Call) -> bool:
         """Whether it was sent. A call is expected to cost as much as its model's dearest so far.

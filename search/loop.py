@@ -41,9 +41,10 @@ class Loop:
         self._evaluating: dict[Future[Evaluation], Candidate] = {}
         self._orders: deque[Order | Call] = deque()  # Decided on, and waiting for room or money.
         self._programs = store.programs()
-        for candidate in store.candidates():
-            if candidate.evaluation and candidate.evaluation.hardware in ("", cluster.hardware):
-                self._tell(candidate)
+        for candidate in store.comparable():
+            self._tell(candidate)
+        with store.atomic():
+            selection.settle()
         for call in store.transcript.unused() if calls else ():
             self._use(call)
 
@@ -79,27 +80,31 @@ class Loop:
             first = self._orders[0]
             self._orders[0] = call = first if isinstance(first, Call) else calls.llm.ask(first)
             return calls.start(call) and bool(self._orders.popleft())
-        if calls and not self._orders and (call := calls.llm.ask_for_guidance(self._selection.choose_model())):
-            self._orders.append(call)
-            return True
-        if not has_room:
-            return False
-        chosen = self._selection.ask_for_owed()
-        # An LLM starts from what the seeds have shown. While an order waits for it, other mutators do not spend
-        # the evaluations that the bandit meant for it.
-        is_seeding = any("island" not in each.genes for each in self._evaluating.values())
-        if not chosen and not (calls and (is_seeding or (self._orders and budget.limits.evaluations))):
-            chosen = self._selection.ask(with_llm=bool(calls) and not self._orders)
+        busy = self._busy()
+        chosen = self._selection.ask_for_owed(busy) if has_room else None
+        if not chosen and calls and self._selection.is_opening and self._evaluating:
+            return False  # An LLM starts from what the opening has shown.
+        if not chosen and calls and not self._orders:
+            chosen = calls.ask_for_advice(self._selection.choose_model())
+        # While an order waits for the LLM, other mutators do not spend the evaluations that were meant for it.
+        if not chosen and has_room and not (self._orders and budget.limits.evaluations):
+            chosen = self._selection.ask(busy, with_llm=bool(calls) and not self._orders)
         if isinstance(chosen, Proposal):
             self._submit(self._store.add_candidate(chosen))
         elif chosen:
             self._orders.append(chosen)
         return chosen is not None
 
+    def _busy(self) -> list[int | None]:
+        """The strategy of each candidate that is ordered, being written or being evaluated."""
+        asked = [*self._orders, *(self._calls.in_flight.values() if self._calls else ())]
+        orders = [vars(each) if isinstance(each, Order) else each.about.get("order") for each in asked]
+        return [each.get("strategy") for each in (*filter(None, orders), *(c.genes for c in self._evaluating.values()))]
+
     def _use(self, call: Call) -> None:
         assert self._calls
         with self._store.atomic():
-            outcome = self._calls.llm.use(call)
+            outcome = self._calls.use(call)
             self._store.transcript.save(call, is_used=True)
             if outcome.then and outcome.then.model in self._calls.llm.models:
                 self._orders.appendleft(outcome.then)
@@ -126,8 +131,10 @@ class Loop:
         purpose = "duplicate" if evaluation.twin else "search"
         self._store.add_evaluation(candidate.id, evaluation, purpose, self._budget.seconds)
         self._budget.evaluations += not evaluation.twin
-        candidate = replace(candidate, evaluation=evaluation)
-        self._listener.evaluated(candidate, self._tell(candidate), self._selection.grid, self._budget)
+        took_cell = self._tell(candidate := replace(candidate, evaluation=evaluation))
+        with self._store.atomic():
+            self._selection.settle()
+        self._listener.evaluated(candidate, took_cell, self._selection.grid, self._budget)
 
     def _tell(self, candidate: Candidate) -> bool:
         if self._calls:

@@ -18,15 +18,14 @@ from ..mutators.llm.guidance import Population
 from ..mutators.llm.models import Model, connect
 from ..mutators.llm.mutator import Llm
 from ..mutators.llm.prompt import Setting
-from ..mutators.synthesis import Synthesis
-from ..mutators.tuner import Tuner
+from ..mutators.synthesis import Structures
 from ..tasks import TaskSpec
 from ..tasks.task import Task
+from .assembly import Parts
 from .budget import Budget
 from .calls import Calls
 from .finals import confirm, measure_again
 from .loop import Listener, Loop
-from .selection import Selection
 
 RUNS = Path("runs")
 INHERITED_VARIANTS = 2
@@ -75,22 +74,20 @@ class Run:
 
         listener.stage("Tracing the reference")
         task = Task(store.task)
-        synthesis = Synthesis(task.workloads()[0], store)
-        if synthesis.obstacle:
+        structures = Structures(task.workloads()[0])
+        if structures.obstacle:
             hint = "" if self._models else " Only an LLM can improve on it: set llm.model."
-            listener.note(f"The search starts from the reference itself, since {synthesis.obstacle}.{hint}")
-        mutators = {"tuner": Tuner(store, cluster.search_space), "synthesis": synthesis}
-        selection = Selection(store, config, synthesis.seeds(), mutators, list(self._models))
-        calls = None
-        if self._models:
-            llm = Llm(self._models, config.llm, self._setting(task), store, config.seed)
-            calls = Calls(llm, config.llm.concurrency, store, budget)
+            listener.note(f"The search starts from the reference itself, since {structures.obstacle}.{hint}")
+        llm = Llm(self._models, config.llm, self._setting(task), store, config.seed) if self._models else None
+        parts = Parts(store, config, cluster, structures, llm, listener.note)
+        calls = llm and Calls(llm, parts.architect, config.llm.concurrency, store, budget)
 
         listener.stage("Searching")
         try:
-            ending = Loop(store, cluster, selection, budget, calls, listener).search()
+            ending = Loop(store, cluster, parts.selection, budget, calls, listener).search()
         finally:
             store.set(seconds=budget.seconds)
+            parts.remember()
         confirm(store, cluster, budget, listener)
         if best := store.best():
             (store.folder / "best.py").write_text(store.source(best.candidate.id), encoding="utf-8")

@@ -1,5 +1,6 @@
 """What to try next. All that this knows it has been told, so it is rebuilt by telling it a run's candidates again."""
 
+import itertools
 import math
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,22 +10,28 @@ import numpy as np
 
 from ..archive import Candidate, Proposal, Store
 from ..archive.grid import Grid
+from ..archive.plan import NOISE
 from ..conf import Config
 from ..mutators import Mutator
 from ..mutators.llm.order import KINDS, Order
+from ..mutators.surrogate import Surrogate
 from .bandit import Bandit
 from .islands import Islands
 from .moves import Moves
+from .planner.planner import Planner
 
-SEED_SHARE = 1 / 3  # With an LLM, seeds get at most this much of the evaluations.
+SEED_SHARE = 1 / 3  # With an LLM, what comes before its first call gets at most this much of the evaluations.
+PLANNED_SEEDS, PLANNED_OPENING = 2, 10  # The planner takes over after the best guess and the reference.
 WORTH_TUNING = 0.6  # Of the fitness that an idea was to beat.
-NOISE = 0.02  # A smaller step up is no gain.
+RIVALS = 3  # Proposals, each from another parent, that the surrogate chooses among.
 USD_PER_EVALUATION = 0.1  # How dollars weigh against evaluations, where the budget does not say.
 PRIORS = {"tuner": 0.4, "synthesis": 0.3, "llm_cross": 0.3, "llm_move": 0.3, "llm_repair": 2.0}
 
+Busy = Sequence[int | None]  # For each candidate that is under way, its strategy.
+
 
 class Selection:
-    """Seeds come first. Then a bandit picks a mutator, and an island gives it a parent."""
+    """Seeds come first. Then the planner has its share, and for the rest a bandit picks a mutator for an elite."""
 
     def __init__(
         self,
@@ -33,50 +40,66 @@ class Selection:
         seeds: Iterable[Proposal],
         mutators: Mapping[str, Mutator],
         models: Sequence[str],
+        planner: Planner | None = None,
+        surrogate: Surrogate | None = None,
     ) -> None:
         self._store, self._config, self._mutators, self._models = store, config, mutators, models
+        self._planner, self._surrogate = planner, surrogate
         self.grid, self.moves = Grid(), Moves()
         self._islands = Islands(config.search.islands, config.search.migrate_every)
         self._by_mutator, self._by_model = Bandit(PRIORS), Bandit()
         self._to_repair: dict[int, Candidate] = {}
         self._to_tune: dict[int, Candidate] = {}  # By idea: its best setting so far.
-        self._settings = Counter(each.genes["idea"] for each in store.candidates() if "idea" in each.genes)
+        self._settings = Counter(store.genes("idea"))
         self._first_seed: Candidate | None = None
         self._has_ordered = False
         limit = config.budget.evaluations
-        most = max(1, int(SEED_SHARE * limit)) if models and limit else None
-        self._seeds = deque(list(seeds)[:most])
+        most = max(1, int(SEED_SHARE * limit)) if models and limit else math.inf
+        self._seeds = deque(seed for i, seed in enumerate(seeds) if i < min(most, PLANNED_SEEDS if planner else most))
+        self._opening = min(most, PLANNED_OPENING) if planner and models else len(self._seeds)
+        self._told = 0
         self._rng = np.random.default_rng([config.seed, store.count_evaluated()])
 
-    def ask_for_owed(self) -> Proposal | None:
-        """What comes before any choice: a seed, or another setting of a new idea."""
+    @property
+    def is_opening(self) -> bool:
+        """Whether measurements are still to come that an LLM should start from."""
+        return self._told < self._opening
+
+    def ask_for_owed(self, busy: Busy) -> Proposal | None:
+        """What comes before any choice: a seed, the rest of the opening, or another setting of a new idea."""
         while self._seeds:
             if self._store.find((seed := self._seeds.popleft()).source) is None:
                 return seed
+        if self._planner and self._told + len(busy) < self._opening:
+            return self._planner.ask_rules(busy, self.grid.bars(), self._rng)
         return self._next_setting()
 
-    def ask(self, with_llm: bool) -> Proposal | Order | None:
+    def ask(self, busy: Busy, with_llm: bool) -> Proposal | Order | None:
         """None if there is nothing to try for now."""
-        kinds = KINDS if with_llm else ()
         island = int(self._rng.integers(len(self._islands.grids)))
+        is_planned = self._rng.random() < self._config.search.plan_share
+        if is_planned and (found := self._planned(busy, with_llm, island)):
+            return found
+        kinds = KINDS if with_llm else ()
         local = self._mutators if self._has_ordered or not kinds else ()  # Even a short run gets to use its model.
         self._has_ordered |= with_llm
         for arm in self._by_mutator.ask([*local, *(f"llm_{kind}" for kind in kinds)], self._rng):
-            if found := self._mutation(arm, island) if arm in self._mutators else self._order(arm[4:], island):
+            if found := self._mutation(arm, island, busy) if arm in self._mutators else self._order(arm[4:], island):
                 return found
-        return None
+        return None if is_planned else self._planned(busy, with_llm, island)
 
     def choose_model(self) -> str:
         return self._by_model.ask(self._models, self._rng)[0]
 
     def tell(self, candidate: Candidate) -> bool:
-        """Whether it took a cell."""
+        """Whether it took a cell. It changes nothing in the store."""
+        self._told += 1
         best = max(self.grid.bars().values(), default=0.0)
         took_cell = self.grid.tell(candidate)
-        self._islands.tell(candidate)
-        parents = [self._store.candidate(number) for number in candidate.parents]
-        if parents and parents[0].cell:
-            self.moves.tell(parents[0], candidate)
+        for listener in filter(None, (self._islands, self._planner, self._surrogate)):
+            listener.tell(candidate)
+        if candidate.parents and candidate.cell and candidate.mutator != "tuner":
+            self.moves.tell(self._store.candidate(candidate.parents[0]), candidate)
         elif candidate.mutator == "synthesis" and candidate.cell:  # Seeds are changes to the first.
             self._first_seed = self._first_seed or candidate
             self.moves.tell(self._first_seed, candidate)
@@ -85,6 +108,19 @@ class Selection:
         if "prompt" in candidate.genes:
             self._follow_up(candidate)
         return took_cell
+
+    def settle(self) -> None:
+        """Store what follows from all that has been told."""
+        if self._planner:
+            self._planner.settle()
+
+    def _planned(self, busy: Busy, with_llm: bool, island: int) -> Proposal | Order | None:
+        if self._planner and not self._models:
+            return self._planner.ask_rules(busy, self.grid.bars(), self._rng)
+        if self._planner and with_llm:
+            order = self._planner.ask_llm(busy, self.grid.bars(), self.choose_model())
+            return order and replace(order, island=island)
+        return None
 
     def _reward(self, candidate: Candidate, took_cell: bool, best: float) -> None:
         """Mostly for a new best, and a little for a new elite. An idea's later settings count for the idea."""
@@ -95,16 +131,17 @@ class Selection:
         exchange = limits.usd / limits.evaluations if limits.usd and limits.evaluations else USD_PER_EVALUATION
         cost = 1 + candidate.genes.get("usd", 0.0) / exchange
         author = self._store.candidate(candidate.genes["idea"]) if "idea" in candidate.genes else candidate
-        self._by_mutator.tell(author.mutator, gain, cost)
+        self._by_mutator.tell(author.genes.get("arm", author.mutator), gain, cost)
         if author.is_from_llm:
             self._by_model.tell(author.genes["model"], gain, cost)
 
     def _follow_up(self, candidate: Candidate) -> None:
-        """A failure gets one repair, and a promising idea a few more settings."""
+        """A failure gets one repair, unless the planner sees to that, and a promising idea a few more settings."""
         if candidate.is_from_llm:
+            is_fault = not candidate.fitness and candidate.evaluation and not candidate.evaluation.twin
             if candidate.mutator == "llm_repair":
                 self._to_repair.pop(candidate.parents[0], None)
-            elif not candidate.fitness and candidate.evaluation and not candidate.evaluation.twin:
+            elif is_fault and "strategy" not in candidate.genes:
                 self._to_repair[candidate.id] = candidate
             if candidate.fitness >= WORTH_TUNING * candidate.genes["base"]:
                 self._to_tune[candidate.id] = candidate
@@ -116,16 +153,26 @@ class Selection:
             wanted = 1 + self._settings[idea] < self._config.search.settings_per_idea
             if wanted and (proposal := self._mutators["tuner"].ask(best, self._rng)):
                 self._settings[idea] += 1
-                credit = {name: best.genes[name] for name in ("prompt", "base", "island")}
+                credit = {
+                    name: best.genes[name] for name in ("prompt", "base", "island", "strategy") if name in best.genes
+                }
                 return replace(proposal, genes=credit | {"idea": idea})
             del self._to_tune[idea]
         return None
 
-    def _mutation(self, name: str, island: int) -> Proposal | None:
-        for parent in self._islands.ask(island, self._rng) + self.grid.elites():
-            if proposal := self._mutators[name].ask(parent, self._rng):
-                return replace(proposal, genes=proposal.genes | {"island": island})
-        return None
+    def _mutation(self, name: str, island: int, busy: Busy) -> Proposal | None:
+        """With an LLM, whose strategies have the planner's share, synthesis's own come in through its arm."""
+        planner = self._planner if self._models and name == "synthesis" else None
+        if planner and (proposal := planner.ask_rules(busy, self.grid.bars(), self._rng)):
+            return replace(proposal, genes=proposal.genes | {"island": island, "arm": name})
+        parents = {each.id: each for each in self._islands.ask(island, self._rng) + self.grid.elites()}
+        found = filter(None, (self._mutators[name].ask(parent, self._rng) for parent in parents.values()))
+        if not (proposals := list(itertools.islice(found, RIVALS if self._surrogate else 1))):
+            return None
+        first = (
+            self._surrogate.rank(list(map(self._surrogate.traits, proposals)), self._rng)[0] if self._surrogate else 0
+        )
+        return replace(proposals[first], genes=proposals[first].genes | {"island": island})
 
     def _order(self, kind: str, island: int) -> Order | None:
         elites, best = self._islands.ask(island, self._rng), self.grid.elites()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import HealthCheck, settings
 from kernelqd.cli.main import run
+from stand_in import KEY, UNLOWERED, StandIn
 
 # Parallel workers each take cores of their own, since OpenMP threads that share cores with strangers crawl. This comes
 # before PyTorch is imported. Kernels still get two threads, so that their sharing of work is tested.
@@ -27,6 +28,13 @@ def private_cache(tmp_path_factory):
     """No test depends on what an earlier run built. The space is there to be handled."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KERNELQD_CACHE", str(tmp_path_factory.mktemp("kernel cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_memory(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
 
 
@@ -62,4 +70,22 @@ def write(tmp_path):
         path.write_text(textwrap.dedent(text), encoding="utf-8")
         return path
 
+    return call
+
+
+@pytest.fixture
+def search(cli, write, tmp_path, monkeypatch):
+    """A search with a scripted model."""
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    task = write("task.py", UNLOWERED)
+
+    def call(server, *options, stand_in=True, folder="run"):
+        if stand_in:
+            monkeypatch.setattr("kernelqd.search.run.LocalCluster", StandIn)
+        given = [f"task={task}", f"run_dir={tmp_path / folder}", "llm.model=local", f"llm.api_base={server.url}"]
+        return cli("search", *given, "eval.baselines=[eager]", *options)
+
+    call.folder = tmp_path / "run"
+    call.inspect = lambda *what, folder="run": cli("inspect", tmp_path / folder, *what, "--json").json
     return call

@@ -6,85 +6,20 @@ import re
 import signal
 import subprocess
 import threading
-from concurrent.futures import Future
 
 import numpy as np
 import pytest
 from fake_llm import Failure, FakeLlm
-from helpers import KERNELQD, eventually, kernel, task_text
+from helpers import KERNELQD, eventually, kernel
 from kernelqd.archive import Candidate, Store
-from kernelqd.evaluators import Evaluation, Ratio, SearchSpace, Timing
-from kernelqd.evaluators.results import Coverage, Profile
 from kernelqd.mutators.llm.mutator import Llm
-from kernelqd.search import run
 from kernelqd.search.bandit import Bandit
 from kernelqd.search.islands import Islands
 from kernelqd.search.moves import Moves
+from stand_in import KEY, UNLOWERED, measured, prompt_of, reply
 
-UNLOWERED = task_text("x.cumsum(1)") + "INSTRUCTIONS = 'Keep it short.'\n"
-KEY = "sk-made-up-0123456789"
-
-
-def measured(speed, cell=(0, 0, 0)):
-    timing = Timing(
-        "n=1", {"kernel": 1e-3 / speed, "eager": 1e-3}, {"eager": Ratio(speed, speed, speed)}, 5, "warm", 0.1, "x"
-    )
-    return Evaluation("ok", "", cell, (timing,), Profile(("f",), (), 1.0), Coverage(1, 1, (), 1e-6), hardware="none")
-
-
-class StandIn:
-    hardware, capacity = "none", 2
-
-    def __init__(self, *_):
-        pass
-
-    def submit(self, job):
-        facts = {"SPEED": 1.0, "CELL": (0, 0, 0), "ERROR": None}
-        exec("\n".join(re.findall(r"^(?:PARAMS|SPEED|CELL|ERROR) = .*", job.source, re.MULTILINE)), facts)
-        future = Future()
-        future.set_result(
-            Evaluation("wrong", facts["ERROR"]) if facts["ERROR"] else measured(facts["SPEED"], facts["CELL"])
-        )
-        return future
-
-    def search_space(self, source):
-        return SearchSpace({"N": 1}, {"N": [1, 2, 3]}, [{"N": n} for n in (1, 2, 3)])
-
-    def describe_hardware(self):
-        return "a stand-in"
-
-    def close(self):
-        pass
-
-
-numbers = itertools.count()
-
-
-def reply(speed=1.0, more=""):
-    return f"An idea.\n```python\nimport torch\n{more}\nSPEED = {speed}\nModelNew = {next(numbers)}\n```"
-
-
-def prompt_of(request):
-    return request["messages"][0]["content"]
-
-
-@pytest.fixture
-def search(cli, write, tmp_path, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    task = write("task.py", UNLOWERED)
-
-    def call(server, *options, stand_in=True, folder="run"):
-        if stand_in:
-            monkeypatch.setattr(run, "LocalCluster", StandIn)
-        given = [f"task={task}", f"run_dir={tmp_path / folder}", "llm.model=local", f"llm.api_base={server.url}"]
-        return cli("search", *given, "eval.baselines=[eager]", *options)
-
-    call.folder = tmp_path / "run"
-    call.inspect = lambda *what, folder="run": cli("inspect", tmp_path / folder, *what, "--json").json
-    return call
-
-
-PLAIN = ("llm.judge=false", "llm.evolve_every=null", "llm.concurrency=1")
+UNPLANNED = "search.plan_share=0"
+PLAIN = ("llm.judge=false", "llm.evolve_every=null", "llm.concurrency=1", UNPLANNED)
 
 
 def test_a_real_search_repairs_from_evidence_and_pays_nothing_for_duplicates(search):
@@ -134,7 +69,7 @@ def test_guidance_that_yields_better_children_takes_over_and_starts_another_run(
         return reply(speed * rng.uniform(0.7, 1.0))
 
     with FakeLlm(answer) as server:
-        assert search(server, "budget.evaluations=90", "llm.judge=false", "llm.concurrency=1").status == 0
+        assert search(server, "budget.evaluations=90", "llm.judge=false", "llm.concurrency=1", UNPLANNED).status == 0
         first, lucky, steady = search.inspect("prompts")
         assert steady["score"] > max(first["score"], lucky["score"]) + 0.1
         assert steady["parent"] in (first["id"], lucky["id"])
@@ -154,7 +89,7 @@ def test_every_kind_is_used_and_prompts_share_their_start(search):
         return reply(rng.uniform(1, 2), f"CELL = {(rng.randrange(4), 3, rng.randrange(2))}\n{failure}")
 
     with FakeLlm(answer) as server:
-        assert search(server, "budget.evaluations=90", "llm.evolve_every=null").status == 0
+        assert search(server, "budget.evaluations=90", "llm.evolve_every=null", UNPLANNED).status == 0
     kinds = {each["mutator"] for each in search.inspect("candidates")}
     assert kinds == {"reference"} | {f"llm_{k}" for k in ("write", "edit", "rewrite", "cross", "move", "repair")}
     assert len({prompt[: prompt.index("Kernels are kept in cells")] for prompt in server.prompts}) == 1
@@ -197,7 +132,7 @@ def test_an_ensemble_gives_most_calls_to_the_model_that_gains(search):
 def test_calls_overlap(search):
     together = threading.Barrier(3, timeout=30)
     with FakeLlm(lambda request: reply(1 + together.wait())) as server:
-        assert search(server, "budget.evaluations=4", "llm.judge=false", "llm.concurrency=3").status == 0
+        assert search(server, "budget.evaluations=4", "llm.judge=false", "llm.concurrency=3", UNPLANNED).status == 0
     assert len(server.requests) == 3
 
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from kernelqd.archive import Proposal, Store
 from kernelqd.conf import Config, EvalConfig
 from kernelqd.evaluators.evaluator import Evaluator
-from kernelqd.mutators.tuner import Tuner, read_params, with_params
+from kernelqd.mutators.params import read_params, with_params
+from kernelqd.mutators.tuner import Tuner
 
 KERNEL = """note = "é PARAMS = {}"; PARAMS = {
     "A": 1,  # the first

@@ -9,9 +9,11 @@ import numpy as np
 import torch
 
 from ...runtime import compiler, cpp
+from ..results import Limit
 
 SOURCE = Path(__file__).with_name("peaks.cpp")
 WORKING_SETS = [1 << power for power in range(16, 29, 2)]  # 64 KiB to 256 MiB
+CACHED = 1.5  # Times memory's bandwidth, above which data must be coming from a cache.
 CALL_SECONDS = 5e-6  # About what calling a module and allocating a result take.
 
 
@@ -26,6 +28,14 @@ class Peaks:
     def bound(self, size: int, flops: int) -> tuple[float, str]:
         """The least seconds for a call that moves `size` bytes and does `flops`, and what sets them."""
         return max((self.memory_seconds(size), "memory"), (flops / self.flops, "arithmetic"))
+
+    def limit(self, size: int, flops: int) -> Limit:
+        seconds, limit = self.bound(size, flops)
+        if seconds < CALL_SECONDS:
+            return "overhead"
+        if limit == "arithmetic":
+            return limit
+        return "cache" if size / seconds > CACHED * self.bandwidth[-1] else "memory"
 
     def bottleneck(self, size: int, flops: int, seconds: float, own_share: float) -> str:
         """What most likely limits a kernel that takes `seconds`."""

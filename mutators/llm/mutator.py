@@ -21,11 +21,11 @@ JUDGED_KINDS = ("edit", "rewrite")
 
 @dataclass(frozen=True)
 class Outcome:
-    """What came of a reply: a proposal, perhaps with why it holds no kernel, or an order to go on with."""
+    """What came of a reply: a proposal, perhaps with why it holds no kernel, or what to go on with."""
 
     proposal: Proposal | None = None
     fault: str | None = None
-    then: Order | None = None
+    then: Order | Call | None = None
 
 
 class Llm:
@@ -34,13 +34,13 @@ class Llm:
     def __init__(
         self, models: Mapping[str, Model], config: LlmConfig, setting: Setting, store: Store, seed: int
     ) -> None:
-        self.models, self._config, self._setting, self._store = models, config, setting, store
+        self.models, self._config, self.setting, self._store = models, config, setting, store
         if not store.transcript.variants():
             store.transcript.add_variant(first_variant())
         self.population = Population(store.transcript.variants())
         self._rng = random.Random(f"{seed}/{store.transcript.spending().calls}")
         self._history: deque[Candidate] = deque(maxlen=HISTORY)
-        self._children = 0
+        self.children = 0
         self._evolutions = len(store.transcript.calls("evolve"))
         judged = [call for call in store.transcript.calls("judge") if call.reply is not None]
         self._diagnoses = {call.about["order"]["parents"][0]: diagnosis_in(call.reply or "") for call in judged}
@@ -49,7 +49,7 @@ class Llm:
         self.population.tell(candidate)
         if candidate.is_from_llm:
             self._history.append(candidate)
-            self._children += 1
+            self.children += 1
 
     def ask(self, order: Order) -> Call:
         """The call that carries `order` out, or the judge's call that must come first."""
@@ -61,20 +61,20 @@ class Llm:
             return Call("judge", order.model, prompt, about)
         if prompt := render("mutate", room, **context):
             return Call("mutate", order.model, prompt, about)
-        if order.kind != "write":  # The parent is too long for this model.
-            return self.ask(replace(order, kind="write", parents=(), contrast=(), target=None))
+        if order.parents:  # They are too long for this model.
+            return self.ask(replace(order, kind="plan" if order.strategy else "write", parents=(), contrast=()))
         least = tokens_in(render("mutate", 1 << 60, **context) or "")
         raise RunError(f"The model {order.model} has room for {room} tokens, too few for a prompt of about {least}.")
 
     def ask_for_guidance(self, model: str) -> Call | None:
         """A call for a new variant of the guidance, if one is due."""
         every = self._config.evolve_every
-        if not every or self._children < every * (self._evolutions + 1):
+        if not every or self.children < every * (self._evolutions + 1):
             return None
         self._evolutions += 1
         variant = self.population.ask(self._rng)
         scores = {each.id: self.population.score(each.id) for each in self.population.variants.values()}
-        context = {"setting": self._setting, "variant": variant, "history": self._history, "scores": scores}
+        context = {"setting": self.setting, "variant": variant, "history": self._history, "scores": scores}
         prompt = render("evolve", self.models[model].room, **context, variants=self.population.ranked()[:5])
         return Call("evolve", model, prompt, {"prompt": variant.id}) if prompt else None
 
@@ -98,7 +98,7 @@ class Llm:
             if diagnosis or fault:  # Otherwise the model went straight to writing, and that is taken.
                 return Outcome(then=order)
         genes = {"call": call.id, "model": call.model, "prompt": call.about["prompt"], "usd": call.usd or 0.0}
-        genes |= {"base": order.base, "island": order.island}
+        genes |= {"base": order.base, "island": order.island} | ({"strategy": order.strategy} if order.strategy else {})
         return Outcome(Proposal(source, f"llm_{order.kind}", order.parents, summary_of(reply), genes), fault)
 
     def _context(self, order: Order, variant: Variant) -> dict[str, Any]:
@@ -106,7 +106,7 @@ class Llm:
         failed = parents[0].candidate if order.kind == "repair" else None
         unusable = self._store.transcript.call(failed.genes["call"]) if failed and not parents[0].source else None
         return {
-            "setting": self._setting,
+            "setting": self.setting,
             "variant": variant,
             "order": order,
             "parent": self._to_edit(order),
@@ -114,7 +114,7 @@ class Llm:
             "failed": failed,
             "failed_reply": unusable and answer_of(unusable.reply or "")[-4000:],
             "contrast": [self._shown(number) for number in order.contrast],
-            "history": self._history,
+            "history": list(map(self._store.candidate, order.attempts)) if order.strategy else self._history,
             "diagnosis": self._diagnoses.get(order.parents[0]) if order.kind in JUDGED_KINDS else None,
         }
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-KINDS = ("write", "edit", "rewrite", "cross", "move", "repair")
+KINDS = ("write", "edit", "rewrite", "cross", "move", "repair")  # The planner also orders "plan" and "refine".
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,9 @@ class Order:
     contrast: tuple[int, ...] = ()  # Elites of other cells, to show beside the parent.
     target: tuple[int, ...] | None = None  # The cell to move to.
     hints: tuple[str, ...] = ()  # What moves between cells have paid so far.
+    strategy: int | None = None
+    steps: tuple[str, ...] = ()  # What the strategy's ancestors intended, and last what it does.
+    attempts: tuple[int, ...] = ()  # The latest at that strategy.
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:

@@ -1,0 +1,107 @@
+"""The world model: a tree of strategies, each with the evidence that has been gathered for it."""
+
+import bisect
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+from sqlite_utils import Database
+
+from .records import Author, Candidate, Strategy
+from .rows import insert
+
+NOISE = 0.02  # A smaller step up is no gain.
+
+
+class Evidence:
+    """A strategy's evaluated candidates. What it says does not depend on the order that they arrived in."""
+
+    def __init__(self) -> None:
+        self.candidates: list[Candidate] = []
+        self.best: Candidate | None = None
+
+    def tell(self, candidate: Candidate) -> None:
+        bisect.insort(self.candidates, candidate, key=lambda each: each.id)
+        self.best = max((each for each in self.candidates if each.fitness), key=lambda each: each.fitness, default=None)
+
+    @property
+    def measured(self) -> float | None:
+        return self.best.fitness if self.best else None
+
+    @property
+    def attempts(self) -> list[Candidate]:
+        """The settings that an LLM's kernel is tried at are part of its attempt."""
+        return [each for each in self.candidates if "idea" not in each.genes]
+
+    @property
+    def stale(self) -> int:
+        """Attempts since the last that gained."""
+        record, gained = 0.0, 0
+        for each in self.candidates:
+            if each.fitness > record * (1 + NOISE):
+                record, gained = each.fitness, max(gained, each.genes.get("idea", each.id))
+        return sum(each.id > gained for each in self.attempts)
+
+
+class Plan:
+    """Strategies are read from the store and written through to it. Evidence must be told."""
+
+    def __init__(self, db: Database, candidates: Iterable[Candidate] = ()) -> None:
+        self._db = db
+        self.strategies: dict[int, Strategy] = {}
+        self.children: dict[int | None, list[int]] = defaultdict(list)
+        self.evidence: dict[int, Evidence] = defaultdict(Evidence)
+        self.unreviewed: set[int] = set()  # The LLM's strategies that have closed since it last saw the plan.
+        self._live: dict[int, Strategy] = {}
+        for row in db.table("strategies").rows_where(order_by="id"):
+            self._index(_from_row(row))
+        for candidate in candidates:
+            self.tell(candidate)
+
+    def tell(self, candidate: Candidate) -> Strategy | None:
+        """The strategy that it is evidence for, if any."""
+        if not candidate.evaluation or (number := candidate.genes.get("strategy")) is None:
+            return None
+        self.evidence[number].tell(candidate)
+        return self.strategies[number]
+
+    def save(self, strategy: Strategy, **changes: Any) -> Strategy:
+        """Add a strategy, or replace the one with its id."""
+        strategy = replace(strategy, **changes)
+        with self._db.atomic():
+            return self._index(replace(strategy, id=insert(self._db, "strategies", asdict(strategy))))
+
+    def live(self, author: Author) -> list[Strategy]:
+        return [each for each in self._live.values() if each.author == author]
+
+    def lineage(self, strategy: Strategy) -> Iterator[Strategy]:
+        """It, its parent, and so on up to its design family."""
+        yield strategy
+        while strategy.parent:
+            yield (strategy := self.strategies[strategy.parent])
+
+    def walk(self, top: int | None = None) -> Iterator[tuple[int, Strategy]]:
+        """The strategies below `top` with their depths, each before its children."""
+        stack = [(0, number) for number in reversed(self.children[top])]
+        while stack:
+            depth, number = stack.pop()
+            yield depth, self.strategies[number]
+            stack += [(depth + 1, child) for child in reversed(self.children[number])]
+
+    def _index(self, strategy: Strategy) -> Strategy:
+        if strategy.id not in self.strategies:
+            self.children[strategy.parent].append(strategy.id)
+        self.strategies[strategy.id] = self._live[strategy.id] = strategy
+        if not strategy.is_live:
+            del self._live[strategy.id]
+        is_news = strategy.author == "llm" and strategy.state == "closed" and not strategy.is_reviewed
+        (self.unreviewed.add if is_news else self.unreviewed.discard)(strategy.id)
+        return strategy
+
+
+def _from_row(row: dict[str, Any]) -> Strategy:
+    target = row["target"] and tuple(json.loads(row["target"]))
+    parsed = {"target": target, "recipe": json.loads(row["recipe"]), "is_reviewed": bool(row["is_reviewed"])}
+    return Strategy(**row | parsed)

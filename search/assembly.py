@@ -1,0 +1,48 @@
+"""Putting a search's parts together, as the options say."""
+
+from collections.abc import Callable, Sequence
+
+from ..archive import Store
+from ..archive.memory import Situation
+from ..conf import Config
+from ..evaluators.cluster import Cluster
+from ..mutators.llm.mutator import Llm
+from ..mutators.surrogate import Surrogate
+from ..mutators.synthesis import Structures, Synthesis
+from ..mutators.tuner import Tuner
+from .planner.architect import Architect
+from .planner.lessons import Lessons
+from .planner.planner import Planner
+from .planner.rules import Beliefs, Rules
+from .selection import Selection
+
+
+class Parts:
+    """All are empty until the loop tells them the run's candidates."""
+
+    def __init__(
+        self,
+        store: Store,
+        config: Config,
+        cluster: Cluster,
+        structures: Structures,
+        llm: Llm | None,
+        note: Callable[[str], None],
+    ) -> None:
+        surrogate = Surrogate(store) if config.search.surrogate else None
+        tuner, rooflines = Tuner(store, cluster.search_space, surrogate), cluster.rooflines()
+        situation = Situation(rooflines[0].operator, rooflines[0].limit, cluster.hardware, config.backend)
+        self._lessons, self._plan = Lessons(store, config.memory, situation, note), store.plan()
+        planner, recalled = None, []
+        if config.search.plan_share:
+            recalled = self._lessons.recall()
+            rules = Rules(store, self._plan, structures, Beliefs(rooflines, recalled), tuner, surrogate)
+            planner = Planner(store, self._plan, rules, config.search)
+        mutators = {"tuner": tuner, "synthesis": Synthesis(structures, store)}
+        models: Sequence[str] = list(llm.models) if llm else []
+        self.selection = Selection(store, config, structures.seeds(), mutators, models, planner, surrogate)
+        self.architect = planner and llm and Architect(store, planner, self.selection.grid, llm, rooflines, recalled)
+
+    def remember(self) -> None:
+        """Leave what the plan has shown in the memory."""
+        self._lessons.leave(self._plan)

@@ -1,0 +1,62 @@
+"""What a run takes from the memory that runs share, and what it leaves there."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+
+from ...archive import Plan, Store
+from ...archive.memory import Lesson, Memory, Situation
+from ...conf import MemoryConfig, UsageError
+from .rules import move_of
+
+
+class Lessons:
+    """A memory that cannot be used is reported through `note`, and the run goes on without it."""
+
+    def __init__(self, store: Store, config: MemoryConfig, situation: Situation, note: Callable[[str], None]) -> None:
+        self._store, self._situation, self._note = store, situation, note
+        self._memory = Memory(config.file) if config.enabled else None
+
+    def recall(self) -> list[tuple[Lesson, float]]:
+        """What the memory held when the run first asked. The run keeps that, so a resume plans as it did."""
+        if not self._memory:
+            return []
+        if self._store.get("recalled") is None:
+            try:
+                self._store.set(
+                    recalled=[(asdict(each), weight) for each, weight in self._memory.recall(self._situation)]
+                )
+            except UsageError as error:
+                self._give_up(error)
+        return [(Lesson(**each), weight) for each, weight in self._store.get("recalled", [])]
+
+    def leave(self, plan: Plan) -> None:
+        if not self._memory:
+            return
+        if self._store.get("id") is None:
+            self._store.set(id=uuid.uuid4().hex)
+        try:
+            self._memory.add(self._learned(plan))
+        except UsageError as error:
+            self._give_up(error)
+
+    def _learned(self, plan: Plan) -> Iterator[Lesson]:
+        run, task = self._store.get("id"), self._store.task.name
+        for strategy in plan.strategies.values():
+            evidence, move = plan.evidence[strategy.id], move_of(strategy)
+            if not evidence.candidates:
+                continue
+            first = evidence.candidates[0]
+            if move and first.mutator == "synthesis" and first.fitness:  # The move alone, before any tuning.
+                name, text, reached = move.name, "", first.fitness
+            elif strategy.author == "llm" and (evidence.best or strategy.state == "closed"):
+                name, text, reached = "", f"{strategy.intent} {strategy.lesson}".strip(), evidence.measured
+            else:
+                continue
+            outcome = {"move": name, "title": strategy.title, "text": text}
+            gain = reached and reached / first.genes["base"]
+            yield Lesson(run, strategy.id, task, **asdict(self._situation), **outcome, gain=gain)
+
+    def _give_up(self, error: UsageError) -> None:
+        self._note(f"{error} The run does without it.")
+        self._memory = None

@@ -1,0 +1,163 @@
+"""Choosing among the plan's strategies, and closing those that stagnate."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from ...archive import Candidate, Plan, Proposal, Store, Strategy
+from ...archive.plan import NOISE
+from ...conf import SearchConfig
+from ...evaluators import Cell
+from ...mutators.llm.order import Order
+from .calibration import Calibration
+from .rules import WORTH_BUILDING_ON, Rules
+
+# A strategy's promise is the logarithm of a fitness. These are added to it.
+OPTIMISM, BOLDNESS = 1.0, 0.15  # For each unit of doubt, and more for each evaluation since the run last gained.
+LLM_DOUBT = 0.25  # About a design family that has had no attempt.
+PRIORITY = 0.3  # Between a priority of 0 and one of 1.
+FAILURE = 0.3  # For each unit of the logarithm of its chance to come right.
+STEP = -0.05  # For each strategy that must be finished before a promising one can start.
+EMPTY_PULL = 0.03  # For an empty or weak cell, for each such evaluation.
+LONGEST_STALL = 20
+
+FADING = 0.6  # What is left of the doubt about a strategy after each attempt that gains nothing.
+MOST_REPAIRS = 2  # In a row. Then the strategy is attempted afresh.
+SHOWN_STEPS = 4
+
+
+class Planner:
+    """`tell` changes nothing in the store, so a run's candidates can be told again. `settle` draws the conclusions."""
+
+    def __init__(self, store: Store, plan: Plan, rules: Rules, config: SearchConfig) -> None:
+        self._store, self.plan, self._rules, self._config = store, plan, rules, config
+        self.calibrations = {"llm": Calibration(), "rules": Calibration()}
+        self.best = 0.0
+        self._stalled = 0
+        self._effort = Counter[int]()  # Evaluations, by design family.
+        self._families: dict[int, int] = {}
+        self._uncounted = [each.id for each in plan.strategies.values() if each.state == "closed"]
+
+    def tell(self, candidate: Candidate) -> None:
+        self._stalled = 0 if candidate.fitness > self.best * (1 + NOISE) else self._stalled + 1
+        self.best = max(self.best, candidate.fitness)
+        if strategy := self.plan.tell(candidate):
+            self._effort[self._family(strategy)] += 1
+        self._rules.tell(candidate)
+
+    def settle(self) -> None:
+        for strategy in self.plan.live("llm") + self.plan.live("rules"):
+            if strategy.state == "active" and self._has_stagnated(strategy):
+                self._end(strategy)
+        while self._uncounted:
+            strategy = self.plan.strategies[self._uncounted.pop()]
+            self.calibrations[strategy.author].tell(strategy, self.plan.evidence[strategy.id].measured)
+        self._rules.revise(self.best)
+
+    def ask_rules(
+        self, busy: Collection[int | None], bars: Mapping[Cell, float], rng: np.random.Generator
+    ) -> Proposal | None:
+        """An attempt at the most promising of synthesis's strategies. Those in `busy` have one under way."""
+        free = [each for each in self.plan.live("rules") if each.id not in busy]
+        for strategy in sorted(free, key=lambda each: -self._promise(each, bars)):
+            takes_cell = strategy.state == "open" and strategy.target not in bars
+            found = self._rules.attempt(strategy, 1e-9 if takes_cell else self.best, rng)
+            if isinstance(found, Proposal):
+                self._begin(strategy)
+                return found
+            self._end(strategy, found)
+        return None
+
+    def ask_llm(self, busy: Collection[int | None], bars: Mapping[Cell, float], model: str) -> Order | None:
+        """The next attempt at one of the LLM's strategies, or the first at a new one if there is room for it."""
+        live = self.plan.live("llm")
+        active = [each for each in live if each.state == "active"]
+        ready = [each for each in active if each.id not in busy]
+        if len(active) < self._config.strategies:
+            ready += [each for each in live if each.state == "open" and self._can_begin(each)]
+        if not ready:
+            return None
+        strategy = max(ready, key=lambda each: self._outlook(each, bars))
+        self._begin(strategy)
+        return self._order(strategy, model)
+
+    def _begin(self, strategy: Strategy) -> None:
+        if strategy.state == "open":
+            self.plan.save(strategy, state="active")
+
+    def _end(self, strategy: Strategy, lesson: str = "") -> None:
+        was_tried = bool(self.plan.evidence[strategy.id].candidates)
+        self.plan.save(strategy, state="closed" if was_tried else "pruned", lesson=lesson or strategy.lesson)
+        self._uncounted += [strategy.id] if was_tried else []
+
+    def _has_stagnated(self, strategy: Strategy) -> bool:
+        evidence, patience = self.plan.evidence[strategy.id], self._config.patience
+        if strategy.author == "llm":  # A kernel that is right has had its chance; a bug says little about an idea.
+            return evidence.stale >= (math.ceil(patience / 2) if evidence.best else patience)
+        is_hopeless = bool(evidence.candidates) and (evidence.measured or 0) < WORTH_BUILDING_ON * self.best
+        return is_hopeless or evidence.stale >= patience
+
+    def _can_begin(self, strategy: Strategy) -> bool:
+        """A refinement waits until its parent has ended and its author has seen how."""
+        return strategy.parent is None or self.plan.strategies[strategy.parent].is_reviewed
+
+    def _outlook(self, strategy: Strategy, bars: Mapping[Cell, float]) -> float:
+        """A slower step is worth as much as what it leads to."""
+        children = (self.plan.strategies[number] for number in self.plan.children[strategy.id])
+        later = (self._outlook(each, bars) + STEP for each in children if each.is_live)
+        return max([self._promise(strategy, bars), *later])
+
+    def _promise(self, strategy: Strategy, bars: Mapping[Cell, float]) -> float:
+        evidence, calibration = self.plan.evidence[strategy.id], self.calibrations[strategy.author]
+        stalled = min(self._stalled, LONGEST_STALL)
+        if strategy.author == "rules":
+            doubt = self._rules.doubt(strategy)
+        else:
+            doubt = LLM_DOUBT / math.sqrt(1 + self._effort[self._family(strategy)])
+        promise = (OPTIMISM + BOLDNESS * stalled) * doubt * FADING**evidence.stale + PRIORITY * (strategy.priority - 0.5)
+        if evidence.measured:
+            return promise + math.log(evidence.measured)
+        if strategy.target and (bar := bars.get(strategy.target, 0.0)) < WORTH_BUILDING_ON * strategy.predicted:
+            promise += EMPTY_PULL * stalled * (0.5 if bar else 1)
+        return promise + calibration.expected(strategy) + FAILURE * math.log(calibration.chance(strategy))
+
+    def _family(self, strategy: Strategy) -> int:
+        if strategy.id not in self._families:
+            self._families[strategy.id] = list(self.plan.lineage(strategy))[-1].id
+        return self._families[strategy.id]
+
+    def _order(self, strategy: Strategy, model: str) -> Order:
+        evidence = self.plan.evidence[strategy.id]
+        start = evidence.best or self._start(strategy)
+        failures = list(itertools.takewhile(_is_fault, reversed(evidence.attempts)))
+        steps = list(itertools.islice(self.plan.lineage(strategy), SHOWN_STEPS))[::-1]
+        if len(failures) % (MOST_REPAIRS + 1):
+            kind, parents = "repair", (failures[0].id,)
+        else:
+            kind, parents = "refine" if evidence.best else "plan", (start.id,) if start else ()
+        return Order(
+            kind,
+            model,
+            parents,
+            base=(start and start.fitness) or self.best or 1.0,
+            target=strategy.target,
+            strategy=strategy.id,
+            steps=tuple(f"{each.title}: {each.intent}" for each in steps),
+            attempts=tuple(each.id for each in evidence.attempts[-SHOWN_STEPS:]),
+        )
+
+    def _start(self, strategy: Strategy) -> Candidate | None:
+        """The kernel that it names, or else the nearest that an ancestor reached or named."""
+        for each in self.plan.lineage(strategy):
+            if best := self.plan.evidence[each.id].best:
+                return best
+            if each.start and (named := self._store.candidate(each.start)).fitness:
+                return named
+        return None
+
+
+def _is_fault(candidate: Candidate) -> bool:
+    return not candidate.fitness and not (candidate.evaluation and candidate.evaluation.twin)
