@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# PyTorch's version of CUDA. A build for the CPU has none, and CUDA kernels are then built with the newest.
+CUDA_MAJOR := import torch; print((torch.version.cuda or "13").partition(".")[0])
 
-.PHONY: run test setup lint format
+.PHONY: run test gpu-check setup lint format
 
 run: setup
 	$(BIN)/kernelqd search task=cross_entropy budget=quick
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# With the PyTorch, Triton, CuPy and pytest that $(PYTHON) already has. It installs nothing, and needs no network.
+gpu-check:
+	$(PYTHON) tests/gpu/in_place.py -m pytest -q -p no:cacheprovider --confcutdir tests/gpu tests/gpu -- \
+		benchmarks/gpu.py --minutes 7.5
 
 lint: setup
 	$(BIN)/ruff check .
@@ -26,4 +33,5 @@ setup: .venv/installed
 	$(PYTHON) -m venv .venv
 	@echo "Installing kernelqd and PyTorch into .venv; this takes a few minutes."
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[cuda$$($(BIN)/python -c '$(CUDA_MAJOR)')]"
 	@touch $@

@@ -1,7 +1,21 @@
-"""A run's store, and the grid that is rebuilt from it. `grid.Grid` imports pyribs, which takes seconds."""
+"""A run's store, and the grid that is rebuilt from it.
 
-from .plan import Plan
+The records need no library. `Store` and `Plan` import sqlite-utils when first asked for, and `grid.Grid` pyribs.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from .records import Best, Call, Candidate, Proposal, Strategy, Variant
-from .store import Store
+
+if TYPE_CHECKING:
+    from .plan import Plan
+    from .store import Store
 
 __all__ = ["Best", "Call", "Candidate", "Plan", "Proposal", "Store", "Strategy", "Variant"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("Plan", "Store"):
+        raise AttributeError(name)
+    return getattr(importlib.import_module(f".{name.lower()}", __name__), name)

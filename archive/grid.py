@@ -22,11 +22,8 @@ class Grid:
         return len(self._elites)
 
     def tell(self, candidate: Candidate) -> bool:
-        """Whether the candidate took its cell. Only a right, measured kernel can."""
-        evaluation = candidate.evaluation
-        if not (evaluation and evaluation.status == "ok" and (cell := evaluation.cell)):
-            return False
-        if (fitness := candidate.fitness) <= self._bars.get(cell, 0.0):
+        """Whether the candidate took its cell. Only a right kernel can. With no device, the first of its kind does."""
+        if not (cell := candidate.cell) or (fitness := candidate.fitness) <= self._bars.get(cell, 0.0):
             return False
         self._archive.add_single([candidate.id], fitness, cell)
         known = {each.id: each for each in (*self._elites, candidate)}

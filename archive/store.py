@@ -27,14 +27,12 @@ _CANDIDATES = """
     SELECT c.id, c.mutator, c.parents, c.summary, c.genes, e.result
     FROM candidates c LEFT JOIN evaluations e ON e.id = (SELECT max(id) FROM evaluations WHERE candidate = c.id)
 """
-_ELITES = """
-    SELECT candidate FROM (
-        SELECT candidate, max(fitness) FROM evaluations
-        WHERE id IN (SELECT max(id) FROM evaluations GROUP BY candidate)
-            AND cell IS NOT NULL AND json_extract(result, '$.hardware') = ?
-        GROUP BY cell
-    )
+_RIGHT = """
+    FROM evaluations WHERE id IN (SELECT max(id) FROM evaluations GROUP BY candidate)
+        AND cell IS NOT NULL AND json_extract(result, '$.hardware') = ?
 """
+# Of equals, as unmeasured kernels are, the first holds the cell.
+_ELITES = f"SELECT candidate FROM (SELECT candidate, max(fitness - candidate * 1e-15) {_RIGHT} GROUP BY cell)"
 
 
 class Store:
@@ -113,7 +111,7 @@ class Store:
 
     def add_evaluation(self, candidate: int, evaluation: Evaluation, purpose: Purpose, seconds: float) -> None:
         """`seconds` is how long the run has been going, over all resumes."""
-        cell = evaluation.cell if evaluation.status == "ok" else None
+        cell = evaluation.cell if evaluation.fitness else None
         row = {"candidate": candidate, "purpose": purpose, "seconds": seconds, "result": asdict(evaluation)}
         with self.atomic():
             insert(
@@ -151,6 +149,11 @@ class Store:
         """The fittest right candidate of each cell on the run's present hardware, the fittest first."""
         elites = self._candidates(f"c.id IN ({_ELITES})", self.get("hardware"))
         return sorted(elites, key=lambda elite: -elite.fitness)
+
+    def fittest(self, count: int) -> list[Candidate]:
+        """Of any cell, on the run's present hardware."""
+        query = f"c.id IN (SELECT candidate {_RIGHT} ORDER BY fitness DESC LIMIT ?)"
+        return self._candidates(query, self.get("hardware"), count)
 
     def best(self) -> Best | None:
         """The confirmed winner, if nothing has been evaluated since. Else the fittest so far."""

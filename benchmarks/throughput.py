@@ -12,10 +12,11 @@ from pathlib import Path
 
 from kernelqd.conf import Config
 from kernelqd.evaluators import Cell, Job
+from kernelqd.evaluators.backends.target import Target
 from kernelqd.evaluators.cluster import LocalCluster
 from kernelqd.mutators.synthesis.cpp import print_module
+from kernelqd.mutators.synthesis.cpp.schedule import CppSchedule
 from kernelqd.mutators.synthesis.lower import read_graph
-from kernelqd.mutators.synthesis.schedule import Schedule
 from kernelqd.tasks import read_task
 from kernelqd.tasks.task import Task
 
@@ -23,7 +24,7 @@ from kernelqd.tasks.task import Task
 def candidates(task: Task) -> Iterator[str]:
     """Every structure that a search would seed, the slow ones too. A numbered comment keeps each out of the cache."""
     graph, rng = read_graph(task), random.Random(0)
-    for number, schedule in enumerate(itertools.cycle([Schedule(), *Schedule().neighbours()])):
+    for number, schedule in enumerate(itertools.cycle([CppSchedule(), *CppSchedule().neighbours()])):
         source = print_module(task, graph, schedule, {"UNROLL": rng.randint(1, 5)})
         yield source.replace("using namespace simd;", f"using namespace simd;  // {number}")
 
@@ -45,7 +46,7 @@ def main() -> None:
     parser.add_argument("--evaluations", type=int, default=500)
     total = parser.parse_args().evaluations
     spec = read_task("add_rmsnorm", {"rows": 512, "cols": 1024})
-    sources, cluster = candidates(Task(spec)), LocalCluster(spec, Config())
+    sources, cluster = candidates(Task(spec)), LocalCluster(spec, Config(), [Target()])
     cluster.submit(Job(next(sources))).result()  # Waits for torch.compile, which a run does once.
     bars: dict[Cell, float] = {}
     statuses, started = Counter[str](), time.perf_counter()

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..archive import Store
 from ..archive.transcript import Spending
-from ..evaluators import Evaluation, cell_name
+from ..evaluators import Evaluation
 from .terminal import say
 
 BASELINE_NAMES = {"eager": "eager", "compile": "torch.compile"}
@@ -53,9 +53,13 @@ def print_evaluation(evaluation: Evaluation) -> None:
         say(f"    {timing.bound_share:.0%} of the machine's bound; likely bottleneck: {timing.bottleneck}")
         say(f"    {timing.rounds} interleaved rounds, {timing.caches} caches, on {evaluation.hardware}")
     if (profile := evaluation.profile) and evaluation.cell:
-        own = f"{profile.own_share:.0%} of the time in its own kernels" if profile.launches else "no kernel of its own"
+        own = f"launches: {len(profile.launches)}" if profile.launches else "no kernel of its own"
+        if profile.launches and evaluation.timings:
+            own = f"{profile.own_share:.0%} of the time in its own kernels"
         calls = f"; PyTorch calls: {', '.join(dict.fromkeys(profile.torch_ops))}" if profile.torch_ops else ""
-        say(f"  cell {cell_name(evaluation.cell)}; {own}{calls}")
+        say(f"  cell {evaluation.cell_name}; {own}{calls}")
+        for line in profile.feedback:
+            say(f"    {line}")
     if coverage := evaluation.coverage:
         declined = f"; it declined {len(coverage.declined)} other shapes or layouts" if coverage.declined else ""
         checked = f"{coverage.calls} calls and {coverage.unseen_shapes} unseen shapes"
@@ -70,7 +74,12 @@ def print_result(store: Store) -> None:
         say("No kernel has been right so far.", "yellow")
         return
     which = f"candidate {best.candidate.id}, {speedups(best.evaluation)}"
-    if not best.is_confirmed:
+    if not best.evaluation.timings:
+        say(
+            f"Nothing has been timed, so no kernel is known to be best. Candidate {best.candidate.id} is the first.",
+            "bold",
+        )
+    elif not best.is_confirmed:
         say(f"Best so far, not yet confirmed: {which}", "bold")
     elif best.evaluation.beats_pytorch:
         say(f"Best kernel, confirmed in fresh processes: {which}", "bold green")

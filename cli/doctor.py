@@ -1,9 +1,10 @@
 """`doctor`: what works on this machine."""
 
+import shutil
 from argparse import Namespace
 
 from ..archive import Call
-from ..conf import UsageError
+from ..conf import Config, UsageError
 from ..conf.compose import compose, key_of
 from ..evaluators import Job
 from ..runtime.compiler import cache_folder
@@ -14,29 +15,60 @@ from .terminal import say
 def doctor(args: Namespace) -> int:
     config = compose([*args.overrides, "eval.baselines=[eager]"])
     for key in map(key_of, args.overrides):
-        if key.partition(".")[0] not in ("backend", "llm"):
-            raise UsageError(f"{key} has no effect on doctor, which takes backend and llm options.")
+        if key.partition(".")[0] not in ("backend", "arch", "llm") and key not in ("cluster.gpus", "eval.confine"):
+            takes = "backend, arch, cluster.gpus, eval.confine and llm options"
+            raise UsageError(f"{key} has no effect on doctor, which takes {takes}.")
     import torch
 
-    from ..evaluators.backends import load_backend
+    from ..evaluators.backends import backend_names, choose_targets
+    from ..evaluators.backends.extension import find_nvcc
+    from ..evaluators.backends.target import ask_nvidia_smi, busy_warning, visible_gpus
     from ..evaluators.evaluator import Evaluator
     from ..evaluators.isolation.sandbox import missing_protections
     from ..mutators.llm.models import connect
 
-    say(f"PyTorch      {torch.__version__}")
-    say(f"compiler     {load_backend(config.backend).toolchain()}")
+    target = choose_targets(config.backend, config.arch, config.cluster.gpus)[0]
+    built_for = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
+    built_for = built_for if torch.version.hip or torch.version.cuda else "the CPU"
+    say(f"PyTorch      {torch.__version__}, built for {built_for}")
+    for gpu in (gpus := visible_gpus()):
+        driver = ask_nvidia_smi("driver_version", gpu) or "unknown"
+        say(f"GPU {gpu.number:<8} {gpu.name}, {gpu.arch.name}, {gpu.memory >> 30} GiB, driver {driver}")
+        if warning := busy_warning(gpu):
+            say(f"             {warning}", "yellow")
+    if not gpus:
+        say("GPU          none that PyTorch can use")
+    say(f"nvcc         {find_nvcc() or 'not found; only kernels that use load_inline need it'}")
+    say(f"ncu          {shutil.which('ncu') or 'not found; with it, the best GPU kernels get Nsight Compute metrics'}")
+    for name in backend_names():
+        say(f"{name:<12} {_abilities(name, config)}{' (chosen)' * (name == target.backend)}")
     say(f"cache        {cache_folder()}")
     for text in missing_protections() or ["files, network, signals and processes are all confined"]:
         say(f"containment  {text}")
     spec = read_task("softmax", {"rows": 16, "cols": 64})
-    with Evaluator(spec, config.eval, config.backend) as evaluator:
+    with Evaluator(spec, config.eval, target) as evaluator:
         say(f"hardware     {evaluator.hardware}")
         evaluation = evaluator.evaluate(Job(f"{spec.text}\nModelNew = Model\n", bars={}))
-        peaks = evaluator.peaks
-    say(f"peaks        {peaks.flops / 1e9:.0f} GFLOP/s in float32, {peaks.bandwidth[-1] / 1e9:.1f} GB/s from memory")
-    say(f"evaluator    {evaluation.status} {evaluation.reason}".rstrip())
+        if peaks := evaluator.peaks:
+            say(f"peaks        {peaks.flops / 1e9:.0f} GFLOP/s, {peaks.bandwidth[-1] / 1e9:.1f} GB/s from memory")
+    say(f"evaluator    {'ok' if evaluation.fitness else f'{evaluation.status} {evaluation.reason}'}")
     for name, model in connect(config.llm).items() if config.llm.enabled else ():
         call = model.send(Call("mutate", name, "Reply with the word ok."))
         price = "${:g} and ${:g} for a million tokens in and out".format(*model.price) if model.price else "unknown"
         say(f"LLM          {name} replied {(call.reply or call.error or '').strip()[-60:]!r}; its price is {price}")
-    return 0 if evaluation.status == "ok" else 1
+    return 0 if evaluation.fitness else 1
+
+
+def _abilities(name: str, config: Config) -> str:
+    from ..evaluators.backends import choose_targets, load_backend
+
+    arch, gpus = (config.arch, config.cluster.gpus) if name != "cpp" else (None, None)
+    try:
+        target = choose_targets(name, arch, gpus)[0]
+        toolchain = load_backend(target).toolchain()
+    except UsageError as error:
+        return f"cannot be used. {error}"
+    if target.can_time or not target.arch:
+        return f"{toolchain}: builds, checks and times"
+    checks = ", checks values in the interpreter" * (name == "triton")
+    return f"{toolchain}: builds for {target.arch.name}{checks}, but has no GPU to time on"

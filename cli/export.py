@@ -20,12 +20,15 @@ def export(args: Namespace) -> int:
         else:
             raise RunError(f"The run in {store.folder} has no right kernel to export.")
         spec, config, source = store.task, store.config, store.source(candidate.id)
+    from ..evaluators.backends import choose_targets
     from ..evaluators.evaluator import Evaluator
     from ..export import check_target, write_package
 
     check_target(folder := Path(args.to), args.name)
+    if not (target := choose_targets(config.backend, config.arch)[0]).can_time:
+        raise RunError("A GPU kernel is checked and timed again before it is exported, and there is no such GPU here.")
     status = console(stderr=True).status(f"Checking candidate {candidate.id} again", refresh_per_second=2)
-    with status, Evaluator(spec, config.eval, config.backend) as evaluator:
+    with status, Evaluator(spec, config.eval, target) as evaluator:
         evaluation = evaluator.evaluate(Job(source))
     if evaluation.status != "ok":
         raise RunError(f"Candidate {candidate.id} was not exported: {evaluation.status}. {evaluation.reason}")

@@ -10,7 +10,7 @@ from rich.syntax import Syntax
 
 from ..archive import Candidate, Store
 from ..conf import UsageError
-from ..evaluators import AXES, cell_name
+from ..evaluators import AXES
 from ..mutators.llm.guidance import Population
 from .describe import as_json, print_evaluation, print_result, speedups, spending
 from .plan import print_plan
@@ -72,7 +72,8 @@ def _candidates(candidates: list[Candidate], json: bool) -> None:
         if not (evaluation := candidate.evaluation):
             return [*start, "pending", "", candidate.summary]
         if evaluation.cell:
-            return [*start, f"{evaluation.fitness:.2f}x", cell_name(evaluation.cell), candidate.summary]
+            speed = f"{evaluation.fitness:.2f}x" if evaluation.timings else evaluation.status
+            return [*start, speed, evaluation.cell_name, candidate.summary]
         return [*start, evaluation.status, "", " ".join(evaluation.reason.split())[:120]]
 
     print_table(["id", "from", "mutator", "vs eager", "/".join(AXES), "what"], map(cells, candidates))

@@ -7,7 +7,6 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ..archive import Candidate
-from ..evaluators import cell_name
 from .describe import speedups, spending
 from .terminal import console, plain
 
@@ -46,7 +45,8 @@ class Progress:
         evaluation = candidate.evaluation
         assert evaluation
         if evaluation.cell:
-            outcome = f"{'*' if took_cell else ' '} {evaluation.fitness:5.2f}x eager  {cell_name(evaluation.cell):<33}"
+            speed = f"{evaluation.fitness:.2f}x eager" if evaluation.timings else "unmeasured"
+            outcome = f"{'*' if took_cell else ' '} {speed:>12}  {evaluation.cell_name:<33}"
             outcome += f" {candidate.summary}"
         else:
             outcome = f"  {evaluation.status}: {' '.join(evaluation.reason.split())[:160]}"
@@ -56,7 +56,7 @@ class Progress:
             self._console.print(line, style=style, soft_wrap=False, no_wrap=True, overflow="ellipsis")
         else:
             self._console.print(line)
-        best = next((speedups(elite.evaluation) for elite in grid.elites() if elite.evaluation), "none")
+        best = next((speedups(elite.evaluation) for elite in grid.elites() if elite.evaluation), "") or "none"
         total = f"/{budget.limits.evaluations}" if budget.limits.evaluations else ""
         status = f"{budget.evaluations}{total} evaluations, {budget.seconds:.0f} s, {len(grid)} cells, best {best}"
         calls = f", {spending(budget.spending)}" if budget.spending.calls else ""

@@ -16,7 +16,7 @@ from .progress import Progress
 from .terminal import complain, say
 
 # What a run's evaluations mean depends on these, so they hold for its whole life.
-_FIXED = ("task", "sizes", "dtype", "backend", "run_dir", "eval.tolerance", "eval.tf32")
+_FIXED = ("task", "sizes", "dtype", "backend", "run_dir", "eval.tolerance", "eval.tf32", "eval.cuda_graphs")
 
 
 def search(args: Namespace) -> int:
@@ -74,6 +74,8 @@ def _conclude(store: Store, status: int) -> int:
     say("\nNext:")
     if status:
         say(f"  {command_line('resume', store.folder)}")
+    elif best and not best.evaluation.timings:
+        say(f"  {command_line('resume', store.folder)}    # on a machine with the GPU, to measure them")
     elif best and best.evaluation.beats_pytorch:
         name = "fast_" + (re.sub(r"[^a-z0-9]+", "_", store.task.name.lower()).strip("_") or "kernel")
         say(f"  {command_line('export', store.folder, '--to', store.folder / 'package', '--name', name)}")

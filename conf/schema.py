@@ -38,6 +38,9 @@ class EvalConfig:
     tolerance: float | None = None
     tf32: bool = False
     allow_constant_output: bool = False
+    cuda_graphs: bool = False
+    nsight: bool = True
+    confine: bool = True
 
     def __post_init__(self) -> None:
         _require_positive("eval", timeout=self.timeout, memory_gb=self.memory_gb, tolerance=self.tolerance)
@@ -117,6 +120,7 @@ class MemoryConfig:
 @dataclass(frozen=True)
 class ClusterConfig:
     builders: int | None = None
+    gpus: list[int] | None = None
 
     def __post_init__(self) -> None:
         _require_positive("cluster", builders=self.builders)
@@ -127,7 +131,8 @@ class Config:
     task: str | None = None
     sizes: dict[str, Any] = field(default_factory=dict)
     dtype: str | None = None
-    backend: str = "cpp"
+    backend: str | None = None
+    arch: str | None = None
     start_from: list[str] = field(default_factory=list)
     run_dir: str | None = None
     seed: int = 0

@@ -1,7 +1,6 @@
 """The reference, eager and compiled, each in a process of its own."""
 
 import contextlib
-import os
 from collections.abc import Callable, Generator
 
 from .remote import RemoteModel, as_machine_fault
@@ -72,6 +71,6 @@ class Baselines:
 
     def _reference(self) -> RemoteModel:
         model = self._start()
-        model.request("load_reference", self._workload.task.spec, self._precision, dict(os.environ))
+        model.request("load_reference", self._workload.task.spec, self._precision)
         model.adopt(self._workload.oracle)
         return model

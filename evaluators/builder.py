@@ -5,23 +5,25 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..runtime.compiler import publish
+from ..runtime.compiler import BuildError, publish
 from .backends import Unit, load_backend
+from .backends.extension import is_extension
+from .backends.target import Target
 from .isolation.nursery import Nursery
 from .isolation.process import Limits, Process
 from .results import Refusal
 
-BUILD_SECONDS = 120
+BUILD_SECONDS, EXTENSION_SECONDS = 120, 600
 MAX_UNITS = 32
 
 
 class Builder:
     """Safe to use from several threads."""
 
-    def __init__(self, backend: str, nursery: Nursery, memory: int) -> None:
-        self._name, self._nursery = backend, nursery
-        self._limits = Limits(memory, BUILD_SECONDS)
-        self._backend = load_backend(backend)
+    def __init__(self, target: Target, nursery: Nursery, memory: int) -> None:
+        self._target, self._nursery = target, nursery
+        self._memory = memory
+        self._backend = load_backend(target)
         self._cores = os.sched_getaffinity(0)
         self.readable = self._backend.readable()
 
@@ -29,12 +31,13 @@ class Builder:
         """The unit's binary, from the cache if it is there. Raises Refusal."""
         try:
             binary = self._backend.artefact(unit)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, BuildError) as error:
             raise Refusal("compile_error", str(error)) from None
         if binary.exists() and _facts_file(binary).exists():
             return binary
-        with Process(self._nursery, self._limits) as process:
-            process.send(("build", (self._name, unit, self.readable, self._cores)))
+        limits = Limits(self._memory, EXTENSION_SECONDS if is_extension(unit) else BUILD_SECONDS)
+        with Process(self._nursery, limits) as process:
+            process.send(("build", (self._target, unit, self.readable, self._cores)))
             try:
                 answer, _ = process.receive()
             except Refusal as refusal:

@@ -1,14 +1,18 @@
 """Where evaluations run. The search sees only the Cluster protocol."""
 
+import contextlib
 import os
 import queue
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Protocol
 
 from ..conf import Config
 from ..tasks import TaskSpec
-from .evaluator import Evaluator
+from .backends.target import Target
+from .evaluator import Built, Evaluator
 from .results import Evaluation, Job, Roofline, SearchSpace
 
 MOST_BUILDERS = 8
@@ -17,6 +21,7 @@ Waiting = tuple[Job, Future[Evaluation]]
 
 
 class Cluster(Protocol):
+    target: Target  # That of any one of its devices.
     hardware: str
     capacity: int  # How many jobs keep it busy.
 
@@ -36,16 +41,28 @@ class Cluster(Protocol):
 
 
 class LocalCluster:
-    """This machine. A timing needs every core, so jobs go in waves: built side by side, then judged in turn."""
+    """This machine, with an evaluator for each of `targets`: its CPU, or its chosen GPUs.
 
-    def __init__(self, spec: TaskSpec, config: Config) -> None:
-        self._evaluator = Evaluator(spec, config.eval, config.backend)
-        self._builders = config.cluster.builders or min(MOST_BUILDERS, len(os.sched_getaffinity(0)))
-        self.hardware, self.capacity = self._evaluator.hardware, self._builders + 1
+    A timing needs every core, or at least an undisturbed one. So each evaluator takes jobs in waves: built side by
+    side, then judged in turn.
+    """
+
+    def __init__(self, spec: TaskSpec, config: Config, targets: Sequence[Target]) -> None:
+        with contextlib.ExitStack() as stack:
+            self._evaluators = [stack.enter_context(Evaluator(spec, config.eval, target)) for target in targets]
+            stack.pop_all()
+        cores = len(os.sched_getaffinity(0))
+        self._builders = config.cluster.builders or max(1, min(MOST_BUILDERS, cores // len(targets)))
+        self._first, self.capacity = self._evaluators[0], (self._builders + 1) * len(targets)
+        self.target, self.hardware = targets[0], self._first.hardware
         self._waiting: queue.SimpleQueue[Waiting | None] = queue.SimpleQueue()
-        self._quiet = threading.Lock()  # Held while something is timed.
-        self._thread = threading.Thread(target=self._serve, name="evaluator", daemon=True)
-        self._thread.start()
+        self._quiet = threading.Lock()  # Held while something is timed on the CPU.
+        self._threads = [
+            threading.Thread(target=self._serve, args=[each], name="evaluator", daemon=True)
+            for each in self._evaluators
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def submit(self, job: Job) -> Future[Evaluation]:
         future: Future[Evaluation] = Future()
@@ -54,35 +71,48 @@ class LocalCluster:
 
     def search_space(self, source: str) -> SearchSpace:
         with self._quiet:
-            return self._evaluator.search_space(source)
+            return self._first.search_space(source)
 
     def describe_hardware(self) -> str:
         with self._quiet:
-            return self._evaluator.describe_hardware()
+            return self._first.describe_hardware()
 
     def rooflines(self) -> list[Roofline]:
         with self._quiet:
-            return self._evaluator.rooflines()
+            return self._first.rooflines()
 
     def close(self) -> None:
-        self._waiting.put(None)
-        self._evaluator.close()
-        self._thread.join(timeout=2)
+        for evaluator in self._evaluators:
+            self._waiting.put(None)
+            evaluator.close()
+        deadline = time.monotonic() + 2
+        for thread in self._threads:
+            thread.join(timeout=max(0, deadline - time.monotonic()))
 
-    def _serve(self) -> None:
+    def _serve(self, evaluator: Evaluator) -> None:
+        quiet = contextlib.nullcontext() if self.target.arch else self._quiet
         with ThreadPoolExecutor(self._builders, "builder") as pool:
             while wave := self._next_wave():
                 try:
-                    with self._evaluator.between_timings():
-                        builds = list(pool.map(self._evaluator.build, [job.source for job, _ in wave]))
-                    for (job, future), built in zip(wave, builds, strict=True):
-                        with self._quiet:
-                            evaluation = self._evaluator.judge(job, built)
-                        future.set_result(evaluation)
+                    with evaluator.between_timings():
+                        builds = [pool.submit(self._prepare, evaluator, *each) for each in wave]
+                        wait(builds)
+                    for (job, future), build in zip(wave, builds, strict=True):
+                        if built := build.result():
+                            with quiet:
+                                evaluation = evaluator.judge(job, built)
+                            future.set_result(evaluation)
                 except Exception as error:  # noqa: BLE001 - it is raised again in the thread that waits
                     for _, future in wave:
                         if not future.done():
                             future.set_exception(error)
+
+    def _prepare(self, evaluator: Evaluator, job: Job, future: Future[Evaluation]) -> Evaluation | Built | None:
+        """What is left to judge. With no device nothing is timed, so that too is done side by side."""
+        if self.target.can_time:
+            return evaluator.build(job.source)
+        future.set_result(evaluator.evaluate(job))
+        return None
 
     def _next_wave(self) -> list[Waiting]:
         """Empty once the cluster is closed."""

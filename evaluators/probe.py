@@ -36,10 +36,10 @@ class Probe(Interceptor):
             self.operators.append(name)
         if name not in _UNWRITTEN | _FILLED | {"clone"} or "out" in (kwargs or {}):
             return result
-        if type(result) is not Tensor or result.layout != torch.strided or not result.is_cpu or not result.numel():
+        if type(result) is not Tensor or result.layout != torch.strided or result.is_meta or not result.numel():
             return result
         size = extent(result.shape, result.stride()) * result.element_size()
-        memory = torch.full((size + 2 * GUARD_BYTES,), POISON, dtype=torch.uint8)
+        memory = torch.full((size + 2 * GUARD_BYTES,), POISON, dtype=torch.uint8, device=result.device)
         self._guarded.append((memory, result.shape))
         inner = memory.untyped_storage()[GUARD_BYTES : GUARD_BYTES + size]
         guarded = result.new_empty(0).set_(inner, 0, result.shape, result.stride())

@@ -26,6 +26,10 @@ class Declined(Refusal):
     """The kernel raised NotImplementedError."""
 
 
+class Excused(Declined):
+    """The call needs a GPU, and there is none. The kernel is not at fault."""
+
+
 @dataclass(frozen=True)
 class Remote:
     """A tensor in a child's memory."""
@@ -44,8 +48,10 @@ class Remote:
 
 
 class RemoteModel:
-    def __init__(self, process: Process, builder: Builder) -> None:
+    def __init__(self, process: Process, builder: Builder, may_excuse: bool = False) -> None:
         self.process, self._builder = process, builder
+        self.is_apart = False  # Whether its tensors are on a device with memory of its own.
+        self._may_excuse = may_excuse
         self.units: list[Unit] = []  # Those that it has loaded.
         self.homeless: list[str] = []  # The reference's weights that have no place in it.
         self.feed: object = None  # The one that it is armed with.
@@ -71,7 +77,9 @@ class RemoteModel:
             answer, more = self.process.receive()
             seconds += more
         if "error" in answer:
-            raise (Declined if answer.get("declined") else Refusal)("runtime_error", str(answer["error"]))
+            kind = answer.get("kind")
+            refusal = Declined if kind == "declined" else Excused if kind == "excused" and self._may_excuse else Refusal
+            raise refusal("compile_error" if kind == "unbuilt" else "runtime_error", str(answer["error"]))
         return answer.get("result"), seconds
 
     def adopt(self, oracle: Oracle) -> None:
@@ -93,8 +101,12 @@ class RemoteModel:
         if count > MAX_SPREAD * max(1024, torch.Size(tensor.shape).numel()):
             raise Refusal("wrong", "A result is a view of a far larger tensor.")
         memory = torch.empty(count, dtype=tensor.dtype)
+        address, size = tensor.address, tensor.end - tensor.address
+        if self.is_apart:
+            with distrusting():
+                address = int(self.request("expose", address, size)) % 2**64
         try:
-            self.process.read_memory(tensor.address, memory.data_ptr(), tensor.end - tensor.address)
+            self.process.read_memory(address, memory.data_ptr(), size)
         except OSError as error:
             if error.errno in (errno.EPERM, errno.ENOSYS):
                 raise RunError(
@@ -134,17 +146,17 @@ def distrusting() -> Generator[None]:
     """Around code that takes a child's answer apart: one of the wrong form is the candidate's doing."""
     try:
         yield
-    except (ValueError, TypeError, LookupError, RecursionError):
+    except (ValueError, TypeError, LookupError, RecursionError, ArithmeticError):
         raise Refusal("rejected", "The kernel tampered with the evaluator's messages.") from None
 
 
 @contextlib.contextmanager
-def as_machine_fault() -> Generator[None]:
+def as_machine_fault(what: str = "The reference failed in its own process.") -> Generator[None]:
     """A baseline's failure is never the kernel's."""
     try:
         yield
     except Refusal as refusal:
-        raise RunError(f"The reference failed in its own process. {refusal}") from None
+        raise RunError(f"{what} {refusal}") from None
 
 
 @functools.cache

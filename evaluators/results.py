@@ -9,6 +9,8 @@ from typing import Any, Literal, Self
 Status = Literal["ok", "unmeasured", "compile_error", "runtime_error", "timeout", "wrong", "rejected"]
 # What bounds a workload. With "cache" its data fit the caches; with "overhead" a call costs more than its work.
 Limit = Literal["arithmetic", "memory", "cache", "overhead"]
+Kind = Literal["cpu", "gpu"]  # Of hardware.
+Caches = Literal["warm", "cold"]
 Cell = tuple[int, int, int]
 
 AXES = {
@@ -16,11 +18,12 @@ AXES = {
     "compute": ("library", "mixed", "staged", "fused"),
     "parallelism": ("serial", "static", "dynamic", "cooperative"),
 }
+AXES_BY_KIND = {"cpu": AXES, "gpu": AXES | {"parallelism": ("thread", "warp", "block", "grid")}}
 MAX_REASON = 4000
 
 
-def cell_name(cell: Cell) -> str:
-    return "/".join(levels[level] for levels, level in zip(AXES.values(), cell, strict=True))
+def cell_name(cell: Cell, kind: Kind = "cpu") -> str:
+    return "/".join(levels[level] for levels, level in zip(AXES_BY_KIND[kind].values(), cell, strict=True))
 
 
 class Refusal(Exception):
@@ -84,7 +87,7 @@ class Timing:
     seconds: dict[str, float]  # A call's time: "kernel" and each baseline.
     speedup: dict[str, Ratio]  # By baseline.
     rounds: int
-    caches: Literal["warm", "cold"]
+    caches: Caches
     bound_share: float  # The least time that the machine's peaks allow, over the kernel's time.
     bottleneck: str
 
@@ -96,6 +99,7 @@ class Profile:
     launches: tuple[str, ...]  # The kernel's own functions.
     torch_ops: tuple[str, ...]  # PyTorch operators that compute or copy.
     own_share: float  # The part of the call's time that its own functions take.
+    feedback: tuple[str, ...] = ()  # What the compiler and a profiler say of each launch.
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,11 @@ class Evaluation:
     hardware: str = ""
     program: str = ""  # A digest of what was run: the same for files that compile to the same thing.
     twin: int | None = None  # The earlier candidate that it is the same as. It was then not run.
+    kind: Kind = "cpu"
+
+    @property
+    def cell_name(self) -> str:
+        return cell_name(self.cell, self.kind) if self.cell else ""
 
     @property
     def speedup(self) -> dict[str, float | None] | None:
@@ -130,7 +139,9 @@ class Evaluation:
 
     @cached_property
     def fitness(self) -> float:
-        """What candidates are ranked by: the speed-up over eager, or zero."""
+        """What candidates are ranked by: the speed-up over eager. Zero if it is wrong, and one for all unmeasured."""
+        if self.status == "unmeasured":
+            return 1.0
         return ratio.median if (ratio := self.ratio("eager")) else 0.0
 
     @property

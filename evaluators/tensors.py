@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map
 
 from ..tasks.draws import is_dense
 
-ALIGNMENT = 64
+ALIGNMENT = 512  # As a GPU's allocator aligns.
 GUARD_BYTES = 1024
 POISON = 0xFF  # NaN in every floating type, and -1 in the integers.
 
@@ -100,18 +100,18 @@ class Writer:
             self._guards.append((start, self._end))
 
 
-def describe(value: Any) -> Any:
+def describe(value: Any, device: str) -> Any:
     """A result as JSON, with each tensor as its address and layout. Raises TypeError for anything lazy or odd."""
     if type(value) in (Tensor, torch.nn.Parameter):
-        if value.layout != torch.strided or not value.is_cpu or value.is_conj() or value.is_neg():
-            raise TypeError("a tensor that is not plain dense memory on the CPU")
+        if value.layout != torch.strided or value.device.type != device or value.is_conj() or value.is_neg():
+            raise TypeError(f"a tensor that is not plain dense memory on the {'CPU' if device == 'cpu' else 'GPU'}")
         return {"tensor": [value.data_ptr(), str(value.dtype)[6:], value.shape, value.stride()]}
     if value is None or type(value) in (bool, int, float):
         return {"value": value}
     if isinstance(value, tuple | list):
-        return {"list": [describe(item) for item in value]}
+        return {"list": [describe(item, device) for item in value]}
     if isinstance(value, dict):
-        return {"dict": {str(key): describe(item) for key, item in value.items()}}
+        return {"dict": {str(key): describe(item, device) for key, item in value.items()}}
     raise TypeError(f"a {type(value).__name__}, which is not a plain tensor or number")
 
 

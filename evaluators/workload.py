@@ -14,7 +14,7 @@ from ..tasks.task import Task, TaskError
 from .correctness.oracle import is_finite
 from .correctness.trials import workload_trials
 from .probe import Interceptor
-from .timing.feed import SlidingFeed
+from .timing.feed import CPU_STEP, SlidingFeed
 
 SLOW_CALL = 0.1  # Seconds, beyond which a call averages out its own noise and fewer rounds do.
 USELESS_NOISE = 0.25  # With an error this large in the reference, zeros would pass.
@@ -58,7 +58,7 @@ class Workload:
         if not self.draws.free or self.oracle.changed_inputs:
             return False
         with contextlib.suppress(TaskError):
-            slid = self.oracle.expect(SlidingFeed(self.draws, 2).inputs(1))
+            slid = self.oracle.expect(SlidingFeed(self.draws, 2, CPU_STEP).inputs(1))
             return is_finite(slid) or not is_finite(self.trials[0].expected)
         return False
 

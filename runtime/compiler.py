@@ -11,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +37,11 @@ class Unit:
     def key(self) -> str:
         """Changes with all that the binary depends on: source, macros, headers, compiler, flags and CPU."""
         return hashlib.sha256(json.dumps([self.source, self.defines, _toolchain()]).encode()).hexdigest()[:32]
+
+
+def as_macros(defines: Mapping[str, object] | None) -> tuple[tuple[str, str], ...]:
+    values = {name: int(value) if isinstance(value, bool) else value for name, value in (defines or {}).items()}
+    return tuple(sorted((name, str(value)) for name, value in values.items()))
 
 
 def build(unit: Unit) -> Path:
@@ -64,7 +70,7 @@ def compile_in(folder: Path, unit: Unit) -> Path:
     command = [*find_compiler(), *flags(), f"-I{INCLUDE}", *(f"-D{n}={value}" for n, value in unit.defines)]
     source = folder / "kernel.cpp"
     source.write_text(unit.source + "\n", encoding="utf-8")
-    names = exported_names(_run([*command, "-E", source.name], folder))
+    names = exported_names(run([*command, "-E", source.name], folder))
     bindings = [
         *(f"#undef {name}" for name, _ in unit.defines),
         '#include "bind.h"',
@@ -72,7 +78,7 @@ def compile_in(folder: Path, unit: Unit) -> Path:
     ]
     source.write_text("\n".join([unit.source, "", *bindings, ""]), encoding="utf-8")
     link = ["-shared", "-Wl,-Bsymbolic,--as-needed"] if platform.system() == "Linux" else ["-shared"]
-    _run([*command, *link, source.name, "-o", "kernel.so"], folder)
+    run([*command, *link, source.name, "-o", "kernel.so"], folder)
     return folder / "kernel.so"
 
 
@@ -160,7 +166,7 @@ def _toolchain() -> str:
     return hashlib.sha256(json.dumps([identity, flags(), cpu_facts(), headers]).encode()).hexdigest()
 
 
-def _run(command: list[str], folder: Path) -> str:
+def run(command: list[str], folder: Path) -> str:
     environment = {**os.environ, "TMPDIR": str(folder), "LC_ALL": "C"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from .weights import match_weights, named_weights
+from .weights import match_weights, move, named_weights
 
 
 class DropIn(nn.Module):
@@ -18,6 +18,7 @@ class DropIn(nn.Module):
     """
 
     kernel_class: ClassVar[Callable[..., nn.Module]]
+    kernel_device: ClassVar[str]  # The type of device that the kernel is for.
     kernel_needs_eval: ClassVar[bool]  # The reference behaves otherwise in training mode.
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -41,12 +42,17 @@ class DropIn(nn.Module):
         binding = self._kernel_binding
         if binding is None or binding.is_stale():
             binding = self._kernel_binding = _Binding(self)
-        if binding.forward and not torch.is_autocast_enabled("cpu"):
+        if binding.forward and not torch.is_autocast_enabled(self.kernel_device) and self._is_at_home(args):
             try:
                 return binding.forward(*args, **kwargs)
             except NotImplementedError:
                 pass
         return super().forward(*args, **kwargs)
+
+    def _is_at_home(self, args: tuple[Any, ...]) -> bool:
+        """A kernel that does not look would take a pointer to another device's memory."""
+        first = args[0] if args else None
+        return not isinstance(first, torch.Tensor) or first.is_cpu == (self.kernel_device == "cpu")
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
         _unbind(self)
@@ -72,11 +78,12 @@ class _Binding:
             *((each._modules, name, child) for each in model.modules() for name, child in each.named_children()),
         ]
         self._packed_from: list[tuple[torch.Tensor, int]] = []
-        if not all(weight.is_cpu for weight in weights.values()):
+        if not all(weight.device.type == model.kernel_device for weight in weights.values()):
             return
         try:
             with torch.random.fork_rng(devices=[]), torch.no_grad():
                 kernel = type(model).kernel_class(*args, **kwargs).eval()
+                kernel = move(kernel, next((weight.device for weight in weights.values()), "cpu"))
                 places = match_weights({name: weight.shape for name, weight in weights.items()}, kernel)
                 for name, place in places.items():
                     _holder(kernel, place)[place.rpartition(".")[2]] = weights[name]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .compiler import Unit, build
+from .compiler import Unit, as_macros, build
 
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
@@ -46,5 +46,4 @@ def cpp(source: str, defines: Mapping[str, object] | None = None) -> Library:
     Python number. Nothing checks a tensor's dtype, shape or strides against the pointer: the caller does.
     The first use of a function raises `BuildError` if the source does not compile.
     """
-    macros = {name: int(value) if isinstance(value, bool) else value for name, value in (defines or {}).items()}
-    return Library(Unit(source, tuple(sorted((name, str(value)) for name, value in macros.items()))))
+    return Library(Unit(source, as_macros(defines)))

@@ -28,3 +28,11 @@ def match_weights(shapes: Mapping[str, Sequence[int]], kernel: nn.Module) -> dic
         if name not in places and (place := next(fitting, None)):
             places[name] = place
     return places
+
+
+def move(model: nn.Module, device: torch.device | str) -> nn.Module:
+    """`model` on `device`, with the tensors that it keeps as plain attributes, which `.to` leaves behind."""
+    if str(device) != "cpu":
+        for module in model.to(device).modules():
+            vars(module).update({k: v.to(device) for k, v in vars(module).items() if isinstance(v, torch.Tensor)})
+    return model

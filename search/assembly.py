@@ -29,12 +29,13 @@ class Parts:
         llm: Llm | None,
         note: Callable[[str], None],
     ) -> None:
-        surrogate = Surrogate(store) if config.search.surrogate else None
-        tuner, rooflines = Tuner(store, cluster.search_space, surrogate), cluster.rooflines()
-        situation = Situation(rooflines[0].operator, rooflines[0].limit, cluster.hardware, config.backend)
-        self._lessons, self._plan = Lessons(store, config.memory, situation, note), store.plan()
-        planner, recalled = None, []
-        if config.search.plan_share:
+        rooflines = cluster.rooflines()  # With no device there are none, and nothing to plan by or learn from.
+        surrogate = Surrogate(store) if config.search.surrogate and rooflines else None
+        tuner, self._plan = Tuner(store, cluster.search_space, surrogate), store.plan()
+        planner, recalled, self._lessons = None, [], None
+        if config.search.plan_share and rooflines:
+            situation = Situation(rooflines[0].operator, rooflines[0].limit, cluster.hardware, cluster.target.backend)
+            self._lessons = Lessons(store, config.memory, situation, note)
             recalled = self._lessons.recall()
             rules = Rules(store, self._plan, structures, Beliefs(rooflines, recalled), tuner, surrogate)
             planner = Planner(store, self._plan, rules, config.search)
@@ -45,4 +46,5 @@ class Parts:
 
     def remember(self) -> None:
         """Leave what the plan has shown in the memory."""
-        self._lessons.leave(self._plan)
+        if self._lessons:
+            self._lessons.leave(self._plan)

@@ -8,8 +8,8 @@ from ..evaluators.cluster import Cluster
 from .budget import Budget
 from .loop import Listener
 
-FINALISTS = 3
-FINALIST_REACH = 0.8  # Of the best fitness. A slower elite is not the winner, whatever the noise.
+FINALISTS = 4
+FINALIST_REACH = 0.8  # Of the best fitness. A slower kernel is not the winner, whatever the noise.
 
 
 def measure_again(candidates: Sequence[Candidate], store: Store, cluster: Cluster, budget: Budget) -> None:
@@ -20,14 +20,15 @@ def measure_again(candidates: Sequence[Candidate], store: Store, cluster: Cluste
 
 def confirm(store: Store, cluster: Cluster, budget: Budget, listener: Listener) -> None:
     """The best of many noisy figures is too high, so the one that is shown plays no part in the choice."""
-    if (best := store.best()) is None or best.is_confirmed:
+    if (best := store.best()) is None or best.is_confirmed or not cluster.target.can_time:
         return
-    finalists = [each for each in store.elites()[:FINALISTS] if each.fitness >= FINALIST_REACH * best.candidate.fitness]
+    # A lucky figure can push the fastest kernel out of its cell, so finalists need not be elites.
+    finalists = [each for each in store.fittest(FINALISTS) if each.fitness >= FINALIST_REACH * best.candidate.fitness]
     if len(finalists) > 1:
         listener.stage(f"Timing {len(finalists)} finalists again")
         measure_again(finalists, store, cluster, budget)
-    ranked = sorted((store.candidate(each.id) for each in finalists), key=lambda each: -each.fitness)
-    standing = [each.id for each in ranked if each.fitness]  # Their new figures never compete with others' old ones.
+    both = {each.id: each.fitness * store.candidate(each.id).fitness for each in finalists}
+    standing = sorted(filter(both.get, both), key=lambda number: -both[number])
     while choices := standing or [each.id for each in store.elites()]:
         winner = choices.pop(0)
         listener.stage(f"Confirming candidate {winner} in fresh processes")

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from ..archive import Candidate
-from ..evaluators import AXES, Cell
+from ..evaluators import AXES, AXES_BY_KIND, Cell
 
 EMPTY_PULL = 0.15  # What an empty cell is worth, as a gain.
 UNKNOWN = 0.25  # The doubt about a move that has never been made.
@@ -21,10 +21,12 @@ class Moves:
     """Gains are logarithms of the child's fitness over the parent's."""
 
     def __init__(self) -> None:
+        self._axes = AXES
         self._gains: dict[Move, list[float]] = defaultdict(list)
 
     def tell(self, parent: Candidate, child: Candidate) -> None:
-        if parent.cell and child.cell:
+        if parent.cell and child.cell and child.evaluation and child.evaluation.timings:
+            self._axes = AXES_BY_KIND[child.evaluation.kind]
             made = [(axis, a, b) for axis, (a, b) in enumerate(zip(parent.cell, child.cell, strict=True)) if a != b]
             for axis, a, b in made:
                 gain = math.log(child.fitness / parent.fitness) / len(made)
@@ -57,6 +59,6 @@ class Moves:
         return [(axis, cell[axis], to) for axis, size in enumerate(sizes) for to in range(size) if to != cell[axis]]
 
     def _hint(self, move: Move) -> str:
-        (name, levels), gains = list(AXES.items())[move[0]], self._gains[move]
+        (name, levels), gains = list(self._axes.items())[move[0]], self._gains[move]
         change = f"{math.expm1(fmean(gains)):+.0%} on average, over {len(gains)} tried"
         return f"Moving {name} from {levels[move[1]]} to {levels[move[2]]} changed the speed by {change}."

@@ -11,8 +11,10 @@ from ..archive import Proposal, Store, Variant
 from ..archive.folder import require_free
 from ..conf import Config, UsageError, read_python
 from ..conf.compose import to_yaml
-from ..evaluators.backends import load_backend
+from ..evaluators.backends import choose_targets, load_backend
+from ..evaluators.backends.target import busy_warning
 from ..evaluators.cluster import Cluster, LocalCluster
+from ..evaluators.evaluator import TF32_TOLERANCE, least_tolerance
 from ..evaluators.isolation.sandbox import missing_protections
 from ..mutators.llm.guidance import Population
 from ..mutators.llm.models import Model, connect
@@ -35,7 +37,22 @@ class Run:
     """Making one checks the task, the machine and the options. A new run's folder appears only if all are sound."""
 
     def __init__(self, spec: TaskSpec, config: Config, listener: Listener, store: Store | None = None) -> None:
-        self._config, self._listener = config, listener
+        targets = choose_targets(config.backend, config.arch, config.cluster.gpus)
+        self._config, self._listener = (config := replace(config, backend=targets[0].backend)), listener
+        if (
+            store
+            and not targets[0].can_time
+            and any(each.evaluation and each.evaluation.timings for each in store.elites())
+        ):
+            raise UsageError(
+                f"This run was measured on {store.get('hardware')}, and there is no such GPU to go on with."
+            )
+        for text in filter(None, (busy_warning(each.gpu) for each in targets if each.gpu)):
+            listener.note(text)
+        if not targets[0].can_time:
+            listener.note(
+                "There is no GPU to use, so kernels are built and checked as far as they can be, but not timed."
+            )
         folder = Path(config.run_dir).expanduser() if config.run_dir else None
         if folder and not store:
             require_free(folder)
@@ -43,7 +60,7 @@ class Run:
         self._guidance = _inherited_guidance(Path(source).expanduser()) if (source := config.llm.prompts_from) else []
         self._models = _models(config)
         listener.stage(f"Checking the task {spec.name}")
-        self._cluster: Cluster = LocalCluster(spec, config)
+        self._cluster: Cluster = LocalCluster(spec, config, targets)
         try:
             self.store = store or Store.create(folder or _new_folder(spec.name), config, spec)
         except BaseException:
@@ -74,7 +91,9 @@ class Run:
 
         listener.stage("Tracing the reference")
         task = Task(store.task)
-        structures = Structures(task.workloads()[0])
+        structures = Structures(
+            task.workloads()[0], cluster.target, least_tolerance(task, config.eval) >= TF32_TOLERANCE
+        )
         if structures.obstacle:
             hint = "" if self._models else " Only an LLM can improve on it: set llm.model."
             listener.note(f"The search starts from the reference itself, since {structures.obstacle}.{hint}")
@@ -97,15 +116,19 @@ class Run:
         """Times from different hardware never compete for a cell."""
         store, hardware = self.store, self._cluster.hardware
         if store.get("hardware", hardware) != hardware:
-            self._listener.note(f"The run was on {store.get('hardware')}, so its elites are measured again.")
-            measure_again(store.elites(), store, self._cluster, budget)
+            untimed = [
+                each for each in store.candidates() if each.evaluation and each.evaluation.status == "unmeasured"
+            ]
+            which = f"{len(untimed)} unmeasured candidates are evaluated" if untimed else "elites are measured"
+            self._listener.note(f"The run was on {store.get('hardware')}, so its {which} again.")
+            measure_again(untimed or store.elites(), store, self._cluster, budget)
         store.set(hardware=hardware)
 
     def _setting(self, task: Task) -> Setting:
-        spec, guidance = task.spec, load_backend(self._config.backend).guidance()
-        return Setting(
-            spec.text, spec.helpers, spec.dtype, task.instructions, self._cluster.describe_hardware(), guidance
-        )
+        spec, target = task.spec, self._cluster.target
+        backend = load_backend(target)
+        machine = self._cluster.describe_hardware(), backend.guidance(), backend.kind, target.can_time
+        return Setting(spec.text, spec.helpers, spec.dtype, task.instructions, *machine)
 
 
 def _models(config: Config) -> dict[str, Model]:

@@ -13,6 +13,7 @@ from .source import bound_names, statements_behind
 from .task import Task, TaskError
 
 MOST_GROWTH = 2.5
+SMALLEST = 8  # A size is not halved from here.
 SMALL_BYTES = 32 << 20  # A variant of this size is never too large.
 
 Knob = tuple[str, int | None]  # A size's name and, for a tuple, the position in it.
@@ -39,6 +40,23 @@ def unseen_shapes(task: Task) -> list[Task]:
         small = varied(task, [knob for knob in knobs if knob != larger], lambda knob, n: [min(n, 37), n // 2])
         variants.append(varied(small, [larger], lambda knob, n: [prime_from(2 * n), 2 * n, n + 1]))
     return list({variant.label: variant for variant in variants if variant.label != task.label}.values())
+
+
+def reduced(task: Task, most_bytes: int) -> Task:
+    """`task` with sizes halved until its tensors fit, if they can. The first, which is often a batch, goes first."""
+    knobs = shape_knobs(task, weights_too=True)
+    first, must_be_finite = knobs[:1], footprint(task) < SMALL_BYTES and _gives_finite(task)
+
+    def accepts(variant: Task) -> bool:
+        is_small = footprint(variant) < SMALL_BYTES
+        return (_gives_finite(variant) or not must_be_finite) if is_small else shapes_fit(variant)
+
+    while footprint(task) > most_bytes and (knobs := [knob for knob in knobs if value_of(task, knob) > SMALLEST]):
+        knob = max(knobs, key=lambda knob: value_of(task, knob) * (32 if knob in first else 1))
+        if (smaller := vary(task, [knob], lambda knob, n: [n // 2], accepts)) is task:
+            knobs.remove(knob)
+        task = smaller
+    return task
 
 
 def shape_knobs(task: Task, weights_too: bool = False) -> list[Knob]:

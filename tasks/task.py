@@ -3,6 +3,7 @@
 import ast
 import inspect
 import random
+import threading
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -18,6 +19,8 @@ from .modules import describe_error, run_module
 from .source import Size, assigned_names, is_size
 from .spec import TaskSpec
 
+_SEEDING = threading.RLock()  # The generators are the process's, and each GPU has an evaluator thread.
+
 
 class TaskError(UsageError):
     """The task's own code failed."""
@@ -31,8 +34,8 @@ def settle_libraries() -> None:
 @contextmanager
 def seeded(seed: int) -> Generator[None]:
     """Seed the generators that a task might draw from, and put them back afterwards."""
-    python, numpy = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
+    with _SEEDING, torch.random.fork_rng(devices=[]):
+        python, numpy = random.getstate(), np.random.get_state()
         torch.default_generator.manual_seed(seed)
         random.seed(seed)
         np.random.seed(seed % 2**32)

@@ -17,6 +17,8 @@ if worker := os.environ.get("PYTEST_XDIST_WORKER"):
     os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) :: workers] or cores)
     os.environ["OMP_NUM_THREADS"] = "2"
 
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # These tests give the same results anywhere. gpu/ holds those for a GPU.
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 
 from helpers import task_text
 from kernelqd.evaluators import Evaluation, Ratio, Roofline, SearchSpace, Timing
+from kernelqd.evaluators.backends.target import Target
 from kernelqd.evaluators.results import Coverage, Profile
 
 UNLOWERED = task_text("x.cumsum(1)") + "INSTRUCTIONS = 'Keep it short.'\n"
@@ -20,7 +21,7 @@ def measured(speed, cell=(0, 0, 0)):
 
 
 class StandIn:
-    hardware, capacity = "none", 2
+    target, hardware, capacity = Target(), "none", 2
 
     def __init__(self, *_):
         pass

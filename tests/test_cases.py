@@ -8,6 +8,7 @@ from kernelqd.evaluators.evaluator import Evaluator
 from kernelqd.tasks import read_task
 
 KERNELS = sorted(file for task in CASES.glob("*/task.py") for file in task.parent.glob("*_*.py"))
+KERNELS = [file for file in KERNELS if "triton" not in file.parent.name]  # test_backends.py has those.
 
 
 @pytest.fixture(scope="module")

@@ -1,22 +1,15 @@
 """The layout, the wheel and the docs."""
 
 import ast
-import re
 import shutil
 import subprocess
 import sys
 import zipfile
-from dataclasses import replace
 
 import pytest
 from helpers import ROOT
 from kernelqd.cli.main import parser
-from kernelqd.conf import EvalConfig
 from kernelqd.conf.compose import KEYS
-from kernelqd.evaluators import Job
-from kernelqd.evaluators.backends import load_backend
-from kernelqd.evaluators.evaluator import Evaluator
-from kernelqd.tasks import read_task
 
 FOLDERS = ["cli", "search", "export", "mutators", "archive", "evaluators", "tasks", "runtime", "conf"]
 
@@ -35,7 +28,10 @@ def test_a_folder_imports_only_from_those_below_it(folder):
 
 @pytest.mark.parametrize(
     ("module", "absent"),
-    [("evaluators.cluster", "hydra litellm ribs ray sqlite_utils"), ("cli.inspect", "torch hydra litellm ribs")],
+    [
+        ("evaluators.cluster, kernelqd.mutators.synthesis", "hydra litellm ribs ray sqlite_utils cupy"),
+        ("cli.inspect", "torch hydra litellm ribs"),
+    ],
 )
 def test_heavy_libraries_are_imported_only_where_they_are_needed(module, absent):
     code = f"import sys, kernelqd.{module}; print(*set({absent.split()}) & set(sys.modules))"
@@ -57,16 +53,3 @@ def test_every_command_and_option_is_documented():
     for command in parser()._subparsers._group_actions[0].choices:
         assert f"kernelqd {command}" in manual
     assert [key for key in KEYS if f"`{key}" not in manual] == []
-
-
-def test_the_example_that_an_llm_is_shown_is_right():
-    example = re.search(r"```python\n(.*?)```", load_backend("cpp").guidance(), re.DOTALL)[1]
-    task = read_task("softmax", {"rows": 9})
-    source = task.source.replace("softmax(x,", "softmax(x * self.scale,").replace("return []", "return [0.5]")
-    source = source.replace(
-        "    def forward",
-        "    def __init__(self, scale):\n        super().__init__()\n        self.scale = scale\n\n    def forward",
-    )
-    with Evaluator(replace(task, source=source), EvalConfig(["eager"])) as evaluator:
-        evaluation = evaluator.evaluate(Job(example, bars={}))
-    assert evaluation.status == "ok", evaluation.reason

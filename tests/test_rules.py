@@ -12,6 +12,7 @@ from kernelqd.archive import Proposal, Store
 from kernelqd.archive.memory import Lesson, Memory, Situation
 from kernelqd.conf import BudgetConfig, Config, MemoryConfig
 from kernelqd.evaluators import Roofline, SearchSpace
+from kernelqd.evaluators.backends.target import Target
 from kernelqd.mutators.params import read_params
 from kernelqd.mutators.surrogate import Surrogate, traits_of
 from kernelqd.mutators.synthesis import Structures
@@ -33,7 +34,7 @@ def structures():
 class Landscape:
     """Each word in a kernel's text multiplies its speed. It is the search's listener too."""
 
-    hardware, capacity = "none", 1
+    target, hardware, capacity = Target(), "none", 1
 
     def __init__(self, limit, factors):
         self._limit, self._factors, self.tried = limit, factors, []

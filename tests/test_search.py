@@ -87,7 +87,7 @@ def test_inspect_shows_one_candidate(story, cli):
         ("search task=softmax run_dir=RUN", "already holds a run"),
         ("search", "Name a task"),
         ("search task=sofmax", "Did you mean softmax"),
-        ("search task=softmax backend=triton", "no back end triton"),
+        ("search task=softmax backend=tritn", "Did you mean triton"),
         ("search task=softmax start_from=[absent.py]", "Cannot read the kernel file"),
         ("resume RUN sizes.rows=3", "cannot change within a run"),
         ("resume absent", "not a run folder"),

@@ -8,21 +8,30 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from ...conf import UsageError
 from ...runtime import compiler, library
-from . import Launch, Unit
+from ..devices import Device
+from ..results import Kind
+from . import Facts, Launch, Presence, Role, Unit, extension
 from .machine_code import Traits, read_traits
+from .target import Target
 
 BUILD_MEMORY = 4 << 30
 BUILD_SECONDS = 120
 
 
 class Cpp:
+    kind: ClassVar[Kind] = "cpu"
+    spawns: ClassVar[bool] = False
+
+    def __init__(self, target: Target) -> None:
+        self._functions: dict[Any, tuple[int, str]] = {}  # In a candidate's process: each one's unit and name.
+
     def toolchain(self) -> str:
         try:
             command = compiler.find_compiler()
@@ -57,78 +66,73 @@ class Cpp:
         return Path(__file__).with_name("cpp.md").read_text(encoding="utf-8")
 
     def readable(self) -> list[Path]:
-        programs = [Path(compiler.find_compiler()[0]), Path(shutil.which("objdump") or "objdump")]
-        prefixes = {each.parent.parent for program in programs for each in (program, program.resolve())}
-        toolchain = [
-            folder
-            for prefix in prefixes
-            for pattern in ("bin", "include", "lib*", "*-linux-gnu")
-            for folder in prefix.glob(pattern)
-        ]
-        return [compiler.INCLUDE.parent, compiler.cache_folder(), *programs, *toolchain]
+        return [compiler.INCLUDE.parent, compiler.cache_folder(), *compiler_files(), *extension.readable()]
 
     def artefact(self, unit: Unit) -> Path:
-        return compiler.cached(_parsed(unit))
+        return extension.artefact(unit, None) if extension.is_extension(unit) else compiler.cached(parsed(unit))
 
     def build(self, unit: Unit, scratch: Path) -> dict[str, Any]:
+        if extension.is_extension(unit):  # Its own loops cannot be told from those of PyTorch's headers.
+            return {"binary": extension.build(unit, scratch, None)[0].name, "functions": {}}
         resource.setrlimit(resource.RLIMIT_CPU, (BUILD_SECONDS, BUILD_SECONDS))
         in_use = int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
         resource.setrlimit(resource.RLIMIT_AS, (in_use + BUILD_MEMORY, in_use + BUILD_MEMORY))
-        binary = compiler.compile_in(scratch, _parsed(unit))
+        binary = compiler.compile_in(scratch, parsed(unit))
         command = ["objdump", "--disassemble", "--section=.text", "--no-show-raw-insn", binary]
         listing = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stdout
         return {"binary": binary.name, "functions": {name: asdict(each) for name, each in read_traits(listing).items()}}
 
-    def attach(self, request_build: Callable[[Unit], str]) -> "CppLaunches":
-        return CppLaunches(request_build)
+    def device(self, role: Role) -> Device:
+        return Device()
 
-    def levels(self, functions: Sequence[Mapping[str, Any]]) -> tuple[int, int]:
-        traits = [Traits(**facts) for facts in functions]
-        return max((each.memory for each in traits), default=0), max((each.parallelism for each in traits), default=0)
-
-
-class CppLaunches:
-    """Puts its own Library in the runtime's place. Launches stay direct calls, so timing them costs nothing."""
-
-    def __init__(self, request_build: Callable[[Unit], str]) -> None:
-        self.units: list[Unit] = []
-        self._functions: dict[Any, tuple[int, str]] = {}
-        units, functions = self.units, self._functions
+    def attach(self, presence: Presence) -> None:
+        """Puts its own Library in the runtime's place. Launches stay direct calls, so timing them costs nothing."""
+        functions = self._functions
 
         class Library(library.Library):
             def __init__(self, unit: compiler.Unit) -> None:
                 super().__init__(unit)
-                self._json = [unit.source, unit.defines]
-                if self._json not in units:
-                    units.append(self._json)
+                self._number = presence.declare([unit.source, unit.defines])
 
             def _binary(self) -> Path:
-                return Path(request_build(self._json))
+                return Path(presence.request_build(presence.units[self._number]))
 
             def _bind(self, name: str) -> Callable[..., Any]:
                 function = super()._bind(name)
-                functions[function] = units.index(self._json), name
+                functions[function] = self._number, name
                 return function
 
         library.Library = Library
+        extension.attach(presence)
 
     @contextlib.contextmanager
-    def recorded(self) -> Generator[list[Launch]]:
-        launches: list[Launch] = []
+    def watching(self, presence: Presence) -> Generator[None]:
         started = 0.0
 
         def observe(frame: Any, event: str, function: Any) -> None:
             nonlocal started
             if event == "c_call":
                 started = time.perf_counter()
-            elif event == "c_return" and function in self._functions:
-                launches.append(Launch(*self._functions[function], time.perf_counter() - started))
+            elif event == "c_return" and function in self._functions and presence.launches is not None:
+                presence.launches.append(Launch(*self._functions[function], time.perf_counter() - started))
 
         sys.setprofile(observe)
         try:
-            yield launches
+            yield
         finally:
             sys.setprofile(None)
+
+    def describe(self, launches: Sequence[tuple[str, Facts]]) -> tuple[int, int, list[str]]:
+        traits = [Traits(**facts) for _, facts in launches if facts]
+        memory = max((each.memory for each in traits), default=0)
+        return memory, max((each.parallelism for each in traits), default=0), []
+
+
+def compiler_files() -> list[Path]:
+    programs = [Path(compiler.find_compiler()[0]), Path(shutil.which("objdump") or "objdump")]
+    prefixes = {each.parent.parent for program in programs for each in (program, program.resolve())}
+    patterns = ("bin", "include", "lib*", "*-linux-gnu")
+    return programs + [folder for prefix in prefixes for pattern in patterns for folder in prefix.glob(pattern)]
 
 
 def _flags() -> list[str]:
@@ -136,11 +140,11 @@ def _flags() -> list[str]:
     return facts.get("flags", facts.get("Features", "")).split()
 
 
-def _parsed(unit: Unit) -> compiler.Unit:
+def parsed(unit: Unit) -> compiler.Unit:
     match unit:
         case [str(source), [*defines]] if all(len(pair) == 2 for pair in defines):
             for name, _ in defines:
                 if not re.fullmatch(r"[A-Za-z_]\w*", str(name)):
                     raise ValueError(f"{name!r} is not a name for a macro")
             return compiler.Unit(source, tuple((name, str(value)) for name, value in defines))
-    raise ValueError("cpp() takes C++ source as a string, and a dict of macros")
+    raise ValueError("cpp() and cuda() take source as a string, and a dict of macros")

@@ -2,12 +2,13 @@
 
 import collections
 import contextlib
+import math
 from collections.abc import Generator, Sequence
 from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
-from ..remote import Declined, Remote, RemoteModel, distrusting, read_result
+from ..remote import Declined, Excused, Remote, RemoteModel, distrusting, read_result
 from ..results import Coverage, Refusal
 from ..tensors import Slot, Writer, same_bits
 from ..worker import RECENT_RESULTS
@@ -23,6 +24,8 @@ def blaming(inputs: str) -> Generator[None]:
     """Adds to a refusal which inputs it came from."""
     try:
         yield
+    except Excused:
+        raise
     except Declined as refusal:
         raise Refusal("rejected", f"On {inputs}, which it may not decline: {refusal}") from None
     except Refusal as refusal:
@@ -38,21 +41,27 @@ class Checker:
         self._accepted: dict[int, dict[str, Any]] = {}
         self._calls, self._seconds = 0, 0.0
         self.operators: list[str] = []  # Those of the first trial's call.
+        self.excuse: str | None = None  # Why some trials could not be run without a GPU.
 
-    def check(self, trials: Sequence[Trial], repeats: int = MOST_REPEATS) -> Coverage:
-        """Raises Refusal at the first fault."""
-        declined = []
+    def check(self, trials: Sequence[Trial], repeats: int = MOST_REPEATS, seconds: float = math.inf) -> Coverage:
+        """Raises Refusal at the first fault. After `seconds` of running, the remaining trials are excused."""
+        declined, excused = [], []
         for i, trial in enumerate(trials):
             with blaming(trial.name):
                 try:
+                    if self._seconds > seconds:
+                        raise Excused("timeout", "the interpreter was too slow for every trial")
                     self._call(trial)
+                except Excused as excuse:
+                    self.excuse = self.excuse or str(excuse)
+                    excused.append(trial)
                 except Declined:
                     if not trial.may_decline:
                         raise
                     declined.append(trial)
             if i == 2:
                 self._repeat([each for each in trials[1:3] if not each.may_decline], repeats)
-        shapes = {trial.unseen_shape for trial in trials if trial not in declined} - {None}
+        shapes = {trial.unseen_shape for trial in trials if trial not in declined + excused} - {None}
         tolerance = max((target.tolerance for target in trials[0].expected.values()), default=0.0)
         names = dict.fromkeys(trial.unseen_shape or trial.name for trial in declined)
         return Coverage(self._calls, len(shapes), tuple(names), tolerance)

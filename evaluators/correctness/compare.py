@@ -16,12 +16,16 @@ FRUITLESS_RETRIES = 24  # Runs in a row that explain no element, after which nea
 
 def fetch_results(model: RemoteModel, results: dict[str, Any], expected: Expected) -> dict[str, Any]:
     """Copy a kernel's results out of its process. Raises Refusal if they are not of the reference's form."""
-    if results.keys() != expected.keys():
-        raise Refusal("wrong", f"It returned {', '.join(results) or 'nothing'}, not {', '.join(expected)}.")
-    for name, value in results.items():
-        if _form(value) != _form(expected[name].own):
-            raise Refusal("wrong", f"{name} is {_form(value)}, not {_form(expected[name].own)}.")
+    require_form(results, {name: target.own for name, target in expected.items()})
     return {name: model.fetch(value) if isinstance(value, Remote) else value for name, value in results.items()}
+
+
+def require_form(results: dict[str, Any], own: dict[str, Any]) -> None:
+    if results.keys() != own.keys():
+        raise Refusal("wrong", f"It returned {', '.join(results) or 'nothing'}, not {', '.join(own)}.")
+    for name, value in results.items():
+        if _form(value) != _form(own[name]):
+            raise Refusal("wrong", f"{name} is {_form(value)}, not {_form(own[name])}.")
 
 
 def compare(results: dict[str, Any], expected: Expected, oracle: Oracle, inputs: list[Any]) -> None:

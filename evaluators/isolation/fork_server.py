@@ -72,6 +72,7 @@ def _become_child(control: socket.socket, scratch: Path, line: int, arena: int) 
 
 
 if __name__ == "__main__":
-    os.close(int(Path(os.environ.pop("LD_PRELOAD")).name))  # Compilers do without the allocator.
+    if os.environ.get("LD_PRELOAD", "").startswith("/proc/self/fd/"):  # Compilers do without the allocator.
+        os.close(int(Path(os.environ.pop("LD_PRELOAD")).name))
     serve(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]))
     os._exit(0)

@@ -20,9 +20,10 @@ from ...runtime.compiler import Unit, build
 _INHERITED = (
     *("PATH", "HOME", "USER", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE"),
     *("CXX", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "ATEN_CPU_CAPABILITY"),
+    *("CC", "CUDA_HOME", "CUDA_PATH", "CUDA_DEVICE_ORDER", "ROCM_PATH", "TRITON_PTXAS_PATH", "TRITON_LIBCUDA_PATH"),
 )
 
-# The same for every process that is timed.
+# The same for every process that is timed on the CPU.
 ALLOCATOR = Unit(Path(__file__).with_name("allocator.cpp").read_text())
 CONDITIONS = {
     # Freed memory stays with the process. With glibc's moving thresholds the same call can take four times longer.
@@ -30,7 +31,6 @@ CONDITIONS = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
     # Each thread keeps its core. Threads that wake on one core wait for each other for whole time slices.
     "OMP_PROC_BIND": "spread",
-    "OPENBLAS_NUM_THREADS": "1",  # NumPy would start threads, and a sandbox covers only the calling one.
 }
 
 
@@ -45,21 +45,28 @@ def keep_freed_memory() -> None:
 class Nursery:
     """Starts and ends children, from any thread."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, gpus: str | None = None, launcher: Sequence[str] = ()) -> None:
+        """`gpus` is CUDA_VISIBLE_DEVICES, for children whose kernels are for a GPU. They run under `launcher`."""
         self.root = Path(tempfile.mkdtemp(prefix="kernelqd-"))
         self._lock = threading.Lock()
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        with theirs, (self.root / "output").open("wb") as log, build(ALLOCATOR).open("rb") as allocator:
-            preload = f"/proc/self/fd/{allocator.fileno()}"  # LD_PRELOAD cannot hold a path with spaces.
+        with theirs, (self.root / "output").open("wb") as log, contextlib.ExitStack() as stack:
+            # NumPy would start threads, and a sandbox covers only the calling one.
+            handles, conditions = [theirs.fileno()], {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
+            if gpus is None:
+                handles.append(stack.enter_context(build(ALLOCATOR).open("rb")).fileno())
+                conditions |= CONDITIONS | {"LD_PRELOAD": f"/proc/self/fd/{handles[1]}"}  # A path may hold spaces.
+            else:
+                conditions["CUDA_VISIBLE_DEVICES"] = gpus
             self._server = subprocess.Popen(
                 # -P keeps the working folder off the path, where a user's file could shadow a module.
-                [sys.executable, "-P", "-m", f"{__package__}.fork_server", str(theirs.fileno()), self.root],
-                env=inherited | CONDITIONS | {"OMP_NUM_THREADS": str(threads), "LD_PRELOAD": preload},
+                [*launcher, sys.executable, "-P", "-m", f"{__package__}.fork_server", str(theirs.fileno()), self.root],
+                env=inherited | conditions,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[theirs.fileno(), allocator.fileno()],
+                pass_fds=handles,
                 start_new_session=True,  # Ctrl-C is the driver's to handle.
             )
 
@@ -74,12 +81,12 @@ class Nursery:
         with self._reaching_server():
             return self._ask("end", pid)
 
-    def close(self) -> None:
+    def close(self, patience: float = 1) -> None:
         """End every child. Any thread that waits for one gets a RunError."""
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
         try:
-            self._server.wait(timeout=1)
+            self._server.wait(timeout=patience)
         except subprocess.TimeoutExpired:  # It is still importing.
             self._server.kill()
             self._server.wait()

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import fcntl
+import itertools
 import json
 import math
 import mmap
@@ -42,8 +43,8 @@ class Limits:
 class Process:
     """Raises Refusal when the child dies, talks nonsense or passes a limit."""
 
-    def __init__(self, nursery: Nursery, limits: Limits) -> None:
-        self._nursery, self._limits = nursery, limits
+    def __init__(self, nursery: Nursery, limits: Limits, workshop: Path | None = None) -> None:
+        self._nursery, self._limits, self._workshop = nursery, limits, workshop
         self._line, theirs = socket.socketpair()
         self._line.setblocking(False)
         self._unread = bytearray()
@@ -104,7 +105,7 @@ class Process:
     def suspend(self) -> None:
         self._signal(signal.SIGSTOP)
         deadline = time.perf_counter() + 1
-        while self._status().get("State", "T")[0] in "RS" and time.perf_counter() < deadline:
+        while _status(self.pid).get("State", "T")[0] in "RS" and time.perf_counter() < deadline:
             os.sched_yield()
 
     def read_memory(self, address: int, target: int, size: int) -> None:
@@ -157,25 +158,19 @@ class Process:
         return bool(poll.poll(1000 * seconds))
 
     def _watch(self) -> None:
-        limits, status = self._limits, self._status()
+        limits, family = self._limits, list(map(_status, itertools.islice(_family(self.pid), self._limits.threads + 1)))
         self._watched = self._spent + time.perf_counter() - self._started
         if self._watched > limits.seconds:
             raise Refusal("timeout", f"It ran for more than the limit of {limits.seconds:.3g} s.")
-        if int(status.get("VmRSS", "0").split()[0]) * 1024 > limits.memory:
+        if sum(int(each.get("VmRSS", "0").split()[0]) for each in family) * 1024 > limits.memory:
             raise Refusal("runtime_error", f"It used more than the limit of {limits.memory / 2**30:.3g} GiB of memory.")
-        if int(status.get("Threads", "0")) > limits.threads:
+        if sum(int(each.get("Threads", "1")) for each in family) > limits.threads:
             raise Refusal("rejected", f"It started more than the limit of {limits.threads} threads.")
         written = 0
-        for count, size in enumerate(_file_sizes(self.scratch)):
+        for count, size in enumerate(_file_sizes(self.scratch, self._workshop)):
             written += size
             if count >= MAX_SCRATCH_FILES or written >= MAX_FILE_BYTES:
                 raise Refusal("rejected", "It wrote more than the limit of 256 MiB or 2,000 files.")
-
-    def _status(self) -> dict[str, str]:
-        with contextlib.suppress(OSError):
-            lines = Path(f"/proc/{self.pid}/status").read_text(errors="replace").split("\n")
-            return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
-        return {}
 
     def _signal(self, number: int) -> None:
         if self._exit_code is None:
@@ -199,8 +194,25 @@ class Process:
         return ""
 
 
-def _file_sizes(folder: Path) -> Iterator[int]:
-    for parent, folders, files in os.walk(folder):
+def _status(pid: int) -> dict[str, str]:
+    with contextlib.suppress(OSError):
+        lines = Path(f"/proc/{pid}/status").read_text(errors="replace").split("\n")
+        return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    return {}
+
+
+def _family(pid: int) -> Iterator[int]:
+    """A process, and all below it."""
+    pids = [pid]
+    for each in pids:
+        yield each
+        with contextlib.suppress(OSError):
+            for children in Path(f"/proc/{each}/task").glob("*/children"):
+                pids += map(int, children.read_text().split())
+
+
+def _file_sizes(*tops: Path | None) -> Iterator[int]:
+    for parent, folders, files in itertools.chain.from_iterable(map(os.walk, filter(None, tops))):
         for name in folders + files:
             with contextlib.suppress(OSError):
                 yield Path(parent, name).lstat().st_size

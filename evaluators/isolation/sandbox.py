@@ -14,13 +14,13 @@ import site
 import struct
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 MAX_FILE_BYTES = 256 << 20
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
 
 _LANDLOCK_CREATE, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT = 444, 445, 446  # The same on every architecture.
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE = 1, 2, 4, 8, 1 << 14
@@ -41,7 +41,7 @@ _DENIED_CALLS = (
     "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat truncate utime utimes utimensat futimesat "
     "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"  # Changes that Landlock does not see.
 ).split()
-_ALLOW, _ERRNO = 0x7FFF0000, 0x00050000
+_ALLOW, _ERRNO, _ALL_THREADS = 0x7FFF0000, 0x00050000, 4
 _NOT_EQUAL, _MASKED_EQUAL = 1, 7
 _CLONE_THREAD, _INT = 0x10000, 0xFFFFFFFF
 _OWNER_FCNTLS = (8, 10, 15)  # F_SETOWN, F_SETSIG, F_SETOWN_EX
@@ -68,18 +68,30 @@ def die_with_parent() -> None:
     _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
-def confine(scratch: Path, readable: Iterable[Path], may_spawn: bool) -> None:
-    """From here on this process reads only programs, libraries and `readable`, and writes only `scratch`."""
+def confine(
+    writable: Iterable[Path],
+    readable: Iterable[Path],
+    may_spawn: bool,
+    start: Callable[[], None] = lambda: None,
+    has_driver: bool = False,
+) -> None:
+    """From here on this process reads only programs, libraries and `readable`, and writes only `writable`.
+
+    A GPU's driver opens sockets and starts threads as it starts. So `start` runs with files already restricted, which
+    its threads inherit, and system calls are then restricted for all threads.
+    """
     seccomp = _seccomp()
     Path("/proc/self/oom_score_adj").write_text("1000")
     resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_FILE_BYTES, MAX_FILE_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _check(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl")
     if _landlock_version() >= 1:
-        _restrict_files(scratch, [*map(Path, _SYSTEM), *_python_folders(), *readable])
+        _restrict_files(writable, [*map(Path, _SYSTEM), *_python_folders(), *readable])
     _check(_libc.capset(struct.pack("Ii", 0x20080522, 0), bytes(24)), "capset")  # Matters when run as root.
+    _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # So that orphans stay below it, where they are counted.
+    start()
     if seccomp:
-        _restrict_calls(seccomp, may_spawn)
+        _restrict_calls(seccomp, may_spawn, has_driver)
 
 
 def _python_folders() -> list[Path]:
@@ -92,13 +104,13 @@ def _landlock_version() -> int:
     return _libc.syscall(_LANDLOCK_CREATE, None, 0, 1)
 
 
-def _restrict_files(scratch: Path, readable: list[Path]) -> None:
+def _restrict_files(writable: Iterable[Path], readable: list[Path]) -> None:
     version = _landlock_version()
     everything = (1 << {1: 13, 2: 14}.get(version, 15)) - 1
     handled = struct.pack("Q", everything)
     ruleset = _check(_libc.syscall(_LANDLOCK_CREATE, handled, ctypes.c_size_t(8), 0), "landlock_create_ruleset")
     rules = [(path, _EXECUTE | _READ_FILE | _READ_DIR) for path in readable]
-    for path, access in [*rules, (scratch, everything), (Path("/dev/null"), everything)]:
+    for path, access in [*rules, *((path, everything) for path in (*writable, Path("/dev/null")))]:
         if path.exists():
             if not path.is_dir():
                 access &= _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
@@ -120,8 +132,9 @@ def _seccomp() -> ctypes.CDLL | None:
     return library
 
 
-def _restrict_calls(seccomp: ctypes.CDLL, may_spawn: bool) -> None:
+def _restrict_calls(seccomp: ctypes.CDLL, may_spawn: bool, has_driver: bool) -> None:
     context = ctypes.c_void_p(seccomp.seccomp_init(ctypes.c_uint32(_ALLOW)))
+    _check(seccomp.seccomp_attr_set(context, _ALL_THREADS, 1), "seccomp_attr_set")
 
     def deny(name: str, *when: _Comparison, error: int = errno.EPERM) -> None:
         if (number := seccomp.seccomp_syscall_resolve_name(name.encode())) >= 0:  # Else this CPU has no such call.
@@ -129,7 +142,8 @@ def _restrict_calls(seccomp: ctypes.CDLL, may_spawn: bool) -> None:
             _check(seccomp.seccomp_rule_add_array(context, _ERRNO | error, number, len(when), conditions), name)
 
     for name in _DENIED_CALLS:
-        if not (may_spawn and "chmod" in name):  # A linker marks its output executable.
+        # A linker marks its output executable, and NVIDIA's driver makes memory files.
+        if not (may_spawn and "chmod" in name) and not (has_driver and name == "memfd_create"):
             deny(name)
     for name in ("kill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"):
         deny(name, _Comparison(0, _NOT_EQUAL, os.getpid()))
@@ -137,7 +151,8 @@ def _restrict_calls(seccomp: ctypes.CDLL, may_spawn: bool) -> None:
         for command in commands:
             deny(name, _Comparison(1, _MASKED_EQUAL, _INT, command))
     deny("prlimit64", _Comparison(0, _NOT_EQUAL, 0))
-    deny("prctl", _Comparison(0, _MASKED_EQUAL, _INT, _PR_SET_PDEATHSIG))
+    for option in (_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER):
+        deny("prctl", _Comparison(0, _MASKED_EQUAL, _INT, option))
     if not may_spawn:
         for name in ("fork", "vfork", "execve", "execveat"):
             deny(name)

@@ -8,7 +8,9 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ...tasks.draws import Draws
 from ..correctness.trials import secret_seed
-from ..tensors import ALIGNMENT, Slot, Writer, flat
+from ..tensors import Slot, Writer, flat
+
+CPU_STEP, GPU_STEP = 64, 256  # Bytes: whole cache lines.
 
 
 class Feed(Protocol):
@@ -28,14 +30,14 @@ class Feed(Protocol):
 
 
 class SlidingFeed:
-    """Each call sees a window of one secret buffer, a cache line on from the last call's.
+    """Each call sees a window of one secret buffer, `step` bytes on from the last call's.
 
     So every element of the input is new at every call, yet the caches stay as warm as when a user repeats a
     call, and nothing has to be written between calls, however short they are.
     """
 
-    def __init__(self, draws: Draws, calls: int) -> None:
-        self._draws, self.calls = draws, calls
+    def __init__(self, draws: Draws, calls: int, step: int) -> None:
+        self._draws, self.calls, self._bytes = draws, calls, step
         self.refresh()
 
     def refresh(self) -> None:
@@ -57,7 +59,7 @@ class SlidingFeed:
             first[i] = Slot(first[i].offset, leaf.dtype, tuple(leaf.shape), leaf.stride())
         return [
             tree_unflatten(
-                [each.moved(call * ALIGNMENT) if i in self._buffers else each for i, each in enumerate(first)],
+                [each.moved(call * self._bytes) if i in self._buffers else each for i, each in enumerate(first)],
                 self._structure,
             )
             for call in range(self.calls)
@@ -70,7 +72,7 @@ class SlidingFeed:
         return tree_unflatten(leaves, self._structure)
 
     def _step(self, position: int) -> int:
-        return ALIGNMENT // self._leaves[position].element_size()
+        return self._bytes // self._leaves[position].element_size()
 
 
 class SeparateFeed:

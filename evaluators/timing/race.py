@@ -14,14 +14,14 @@ from ..remote import Remote, RemoteModel, as_machine_fault, distrusting, read_re
 from ..results import Ratio, Refusal
 from ..tensors import Writer
 from ..workload import Workload
-from .feed import Feed, SeparateFeed, SlidingFeed
+from .feed import CPU_STEP, GPU_STEP, Feed, SeparateFeed, SlidingFeed
 from .roofline import Peaks
 
 KERNEL = "kernel"
 MOST_CALLS = 4096
 SEPARATE_BYTES = 256 << 20
 ROUND_TRIP = 600e-6  # Seconds that waking a process and hearing from it can take.
-KEEPING = 10e-6  # Seconds that keeping and reporting one result can take.
+KEEPING, KEEPING_APART = 10e-6, 60e-6  # Seconds that keeping and reporting one result can take; on a GPU.
 AUDIT_CALLS, AUDIT_SAMPLES, AUDIT_TRIES = 64, 8, 12
 AUDIT_MARGIN, COLD_MARGIN = 1.3, 3
 
@@ -61,7 +61,8 @@ class Race:
         the time to fetch everything from memory is allowed on top.
         """
         calls = max(2, min(self._counts[KERNEL], AUDIT_CALLS, self._most_separate_calls() // 4))
-        cold = COLD_MARGIN * self._workload.bytes / peaks.bandwidth[-1] + KEEPING + ROUND_TRIP / calls
+        keeping = KEEPING_APART if self._sides[KERNEL].is_apart else KEEPING
+        cold = COLD_MARGIN * self._workload.bytes / peaks.bandwidth[-1] + keeping + ROUND_TRIP / calls
         feed, best = SeparateFeed(self._workload.draws, calls), math.inf
         self._batch(KERNEL, feed, calls, samples=0, keep_all=True)  # The first one pays for new pages.
         for _ in range(AUDIT_TRIES):
@@ -79,7 +80,8 @@ class Race:
         """Warm every side up, and find how many of its calls fill a batch."""
         slides, draws = self._workload.slides, self._workload.draws
         most = MOST_CALLS if slides else self._most_separate_calls()
-        self._feed: Feed = SlidingFeed(draws, 128) if slides else SeparateFeed(draws, 1)
+        step = GPU_STEP if self._sides[KERNEL].is_apart else CPU_STEP
+        self._feed: Feed = SlidingFeed(draws, 128, step) if slides else SeparateFeed(draws, 1)
         for attempt in range(5):
             settled = attempt > 0
             for name, count in self._counts.items():
@@ -87,7 +89,7 @@ class Race:
                 self._counts[name] = min(most, math.ceil(batch_seconds / seconds))
                 settled &= self._counts[name] <= 1.5 * count
             if (calls := max(self._counts.values())) > self._feed.calls:
-                self._feed = SlidingFeed(draws, min(most, 2 * calls)) if slides else SeparateFeed(draws, calls)
+                self._feed = SlidingFeed(draws, min(most, 2 * calls), step) if slides else SeparateFeed(draws, calls)
             elif settled:
                 break
 
@@ -101,12 +103,16 @@ class Race:
         with blaming(inputs) if name == KERNEL else as_machine_fault():
             side.adopt(oracle)
             if side.feed is not feed:
-                side.request("arm", feed.places())
+                side.request("arm", feed.places(), bool(oracle.changed_weights))
                 side.feed = feed
             feed.write(writer := Writer(side.process.arena))  # The last thing before the clock starts.
+            if side.is_apart:
+                side.request("stage", count, set(keep))
             described, seconds = side.timed_request("batch", count, set(keep))
             if name != KERNEL:
                 return seconds / count
+            if samples and side.is_apart:
+                side.request("download")
             if samples and not (writer.guards_are_intact and (oracle.changed_inputs or not writer.changed())):
                 raise Refusal("wrong", "It wrote to its inputs, or next to them.")
             with distrusting():

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import fmean
 
 from ...archive import Candidate, Variant
+from ...evaluators import Kind
 from .reply import answer_of
 
 SECTIONS = ("philosophy", "strategies", "pitfalls", "analysis")
@@ -63,8 +64,9 @@ class Population:
         return self.variants[max(alive, key=lambda n: rng.gauss(scores[n].mean, scores[n].error))]
 
 
-def first_variant() -> Variant:
-    text = (Path(__file__).with_name("templates") / "guidance.md").read_text(encoding="utf-8")
+def first_variant(kind: Kind) -> Variant:
+    name = "guidance_gpu.md" if kind == "gpu" else "guidance.md"
+    text = (Path(__file__).with_name("templates") / name).read_text(encoding="utf-8")
     return Variant(None, "built in", _sections(text))
 
 

@@ -36,7 +36,7 @@ class Llm:
     ) -> None:
         self.models, self._config, self.setting, self._store = models, config, setting, store
         if not store.transcript.variants():
-            store.transcript.add_variant(first_variant())
+            store.transcript.add_variant(first_variant(setting.kind))
         self.population = Population(store.transcript.variants())
         self._rng = random.Random(f"{seed}/{store.transcript.spending().calls}")
         self._history: deque[Candidate] = deque(maxlen=HISTORY)
@@ -57,7 +57,7 @@ class Llm:
         context = self._context(order, variant)
         about = {"order": asdict(order), "prompt": variant.id}
         is_new = order.kind in JUDGED_KINDS and order.parents[0] not in self._diagnoses
-        if self._config.judge and is_new and (prompt := render("judge", room, **context)):
+        if self._config.judge and self.setting.is_timed and is_new and (prompt := render("judge", room, **context)):
             return Call("judge", order.model, prompt, about)
         if prompt := render("mutate", room, **context):
             return Call("mutate", order.model, prompt, about)
@@ -69,7 +69,7 @@ class Llm:
     def ask_for_guidance(self, model: str) -> Call | None:
         """A call for a new variant of the guidance, if one is due."""
         every = self._config.evolve_every
-        if not every or self.children < every * (self._evolutions + 1):
+        if not every or not self.setting.is_timed or self.children < every * (self._evolutions + 1):
             return None
         self._evolutions += 1
         variant = self.population.ask(self._rng)

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from ...archive import Candidate
-from ...evaluators import AXES, cell_name
+from ...evaluators import Cell, Kind, cell_name
 from .guidance import MAX_SECTION
 from .models import tokens_in
 
@@ -19,7 +19,7 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
 )
-_TEMPLATES.globals.update(cell_name=cell_name, AXES=AXES, MAX_SECTION=MAX_SECTION)  # pyright: ignore
+_TEMPLATES.globals.update(MAX_SECTION=MAX_SECTION)  # pyright: ignore
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class Setting:
     instructions: str
     hardware: str
     guidance: str
+    kind: Kind
+    is_timed: bool
+
+    def cell_name(self, cell: Cell) -> str:
+        return cell_name(cell, self.kind)
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,30 @@
 
 trace, lower   the reference, traced at several sizes, becomes a Graph of primitives and PyTorch calls
 fuse           the Graph is cut into Kernels: loops and terms in no particular language
-host, cpp/     they are printed as a kernel file, under a Schedule
+outline, host  the Python of a kernel file, under a Schedule
+cpp/, gpu/     its kernels as C++, Triton or CUDA, which share `signature`, `block` and `passes`
 """
 
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...archive import Candidate, Proposal, Store
+from ...archive import Candidate, Proposal
+from ...evaluators.backends.target import Target
 from ...tasks.task import Task
 from ..params import read_params, with_params
+from . import cpp, gpu
 from .constructor import reference_as_kernel
-from .cpp import print_module
+from .cpp.schedule import CppSchedule
+from .gpu.schedule import GpuSchedule
 from .graph import Graph, NotLowered
 from .lower import read_graph
 from .schedule import Move, Schedule
+
+if TYPE_CHECKING:
+    from ...archive import Store
 
 __all__ = ["Move", "Schedule", "Structures", "Synthesis"]
 
@@ -24,14 +33,17 @@ __all__ = ["Move", "Schedule", "Structures", "Synthesis"]
 class Structures:
     """A task's kernel files, one for each schedule. `obstacle` says why there are none, if so."""
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, task: Task, target: Target | None = None, tf32: bool = False) -> None:
+        self._task, self._target, self._tf32 = task, target or Target(), tf32
         self._graph: Graph | None = None
         self._sources: dict[Schedule, str | None] = {}
+        self.schedule: Callable[..., Schedule] = GpuSchedule if self._target.arch else CppSchedule  # From its genes.
         self.obstacle: str | None = None
         try:
+            if self._target.backend not in ("cpp", "triton", "cuda"):
+                raise NotLowered(f"synthesis cannot write for the back end {self._target.backend}")
             graph = read_graph(task)
-            self._sources[Schedule()] = print_module(task, graph, Schedule())
+            self._sources[self.schedule()] = self._print(graph, self.schedule())
             self._graph = graph
         except NotLowered as error:
             self.obstacle = str(error)
@@ -40,7 +52,7 @@ class Structures:
         """At its first setting. A choice that does not apply changes nothing, so this also tells structures apart."""
         if schedule not in self._sources:
             try:
-                self._sources[schedule] = self._graph and print_module(self._task, self._graph, schedule)
+                self._sources[schedule] = self._graph and self._print(self._graph, schedule)
             except NotLowered:
                 self._sources[schedule] = None
         return self._sources[schedule]
@@ -55,31 +67,38 @@ class Structures:
 
     def seeds(self) -> list[Proposal]:
         """The best guess, the reference, and then other structures."""
-        first = Schedule()
-        varied = [replace(first, memory="plain", threads=threads) for threads in ("dynamic", "serial")]
+        first = self.schedule()
         found: dict[str, Proposal] = {}
-        for proposal in filter(None, map(self.proposal, [first, *first.neighbours(), *varied])):
+        for proposal in filter(None, map(self.proposal, [first, *first.neighbours(), *first.others()])):
             found.setdefault(proposal.source, proposal)
         seeds = list(found.values())
         seeds.insert(1, Proposal(reference_as_kernel(self._task), "reference", summary="the reference itself"))
         return seeds
 
+    def _print(self, graph: Graph, schedule: Schedule) -> str:
+        if isinstance(schedule, GpuSchedule):
+            return gpu.print_module(self._task, graph, schedule, self._target, self._tf32)
+        assert isinstance(schedule, CppSchedule)
+        return cpp.print_module(self._task, graph, schedule)
+
 
 class Synthesis:
     """The mutator that changes one structural choice, blindly. The planner chooses such moves with more care."""
 
-    def __init__(self, structures: Structures, store: Store) -> None:
+    def __init__(self, structures: Structures, store: "Store") -> None:
         self._structures, self._store = structures, store
         self._spent: set[int] = set()  # Parents whose neighbours are all in the run.
 
     def ask(self, parent: Candidate, rng: np.random.Generator) -> Proposal | None:
         if "schedule" not in parent.genes or parent.id in self._spent:
             return None
-        schedules, tuned = list(Schedule(**parent.genes["schedule"]).neighbours()), self._store.source(parent.id)
-        # Scalar code and single threads are seldom the way up, so they are tried last.
-        keys = [rng.random() + (not each.vector) + (each.threads == "serial") / 2 for each in schedules]
+        moves, tuned = (
+            list(self._structures.schedule(**parent.genes["schedule"]).moves()),
+            self._store.source(parent.id),
+        )
+        keys = [rng.random() + (move.option.gain < -0.4) for move in moves]  # What seldom gains is tried last.
         for i in np.argsort(keys):
-            proposal = self._structures.proposal(schedules[i], (parent.id,), tuned)
+            proposal = self._structures.proposal(moves[i].schedule, (parent.id,), tuned)
             if proposal and self._store.find(proposal.source) is None:
                 return proposal
         self._spent.add(parent.id)

@@ -24,9 +24,9 @@ class Host:
     prepare: list[str]
 
 
-def print_host(task: Task, graph: Graph, steps: Sequence[Step], functions: dict[Kernel, str]) -> Host:
+def print_host(task: Task, graph: Graph, steps: Sequence[Step], functions: dict[Kernel, str], for_gpu: bool) -> Host:
     """`functions` names each kernel. Each takes its arguments in the order that `_Printer._launch` gives them."""
-    return _Printer(graph, functions).host(task, steps)
+    return _Printer(graph, functions, for_gpu).host(task, steps)
 
 
 def literal(value: Any) -> str:
@@ -48,9 +48,10 @@ def differs(name: str, value: Any) -> str:
 
 
 class _Printer:
-    def __init__(self, graph: Graph, functions: dict[Kernel, str]) -> None:
-        self._graph, self._functions = graph, functions
-        self._names = Names(PYTHON_WORDS | graph.arguments.keys())
+    def __init__(self, graph: Graph, functions: dict[Kernel, str], for_gpu: bool) -> None:
+        self._graph, self._functions, self._for_gpu = graph, functions, for_gpu
+        self._device = "cuda" if for_gpu else "cpu"
+        self._names = Names(PYTHON_WORDS | graph.arguments.keys() | {*functions.values()})
         self._lines: list[str] = []
         self._prepare: list[str] = []
         self._checked: set[Value] = set()
@@ -62,6 +63,8 @@ class _Printer:
         for value in inputs:
             self._names.fix(value, value.detail)
         self._check(inputs, conditions)
+        if self._for_gpu and inputs:  # Kernels are launched on the current device.
+            self._lines += [f"if {self._name(inputs[0])}.get_device() != torch.cuda.current_device():", DECLINE]
         for step in steps:
             if isinstance(step, Kernel):
                 self._launch(step)
@@ -104,7 +107,10 @@ class _Printer:
                 self._lines += [f"if {name}.ndim != {len(sizes)}:", DECLINE]
                 self._lines.append(f"{', '.join(targets) if len(sizes) > 1 else _tuple(targets)} = {name}.shape")
             tests = [] if new and all(new) else [f"{name}.shape != {_tuple(sizes)}"]
-            tests += [f"{name}.dtype != {value.dtype}", *([f"not {name}.is_cpu"] if value.op != "call" else [])]
+            tests += [
+                f"{name}.dtype != {value.dtype}",
+                *([f"not {name}.is_{self._device}"] if value.op != "call" else []),
+            ]
             conditions.append(" or ".join(tests))
         for condition in conditions:
             self._lines += [f"if {condition}:", DECLINE]
@@ -123,7 +129,7 @@ class _Printer:
             made = (
                 f"torch.empty_like({self._name(twin)})"
                 if twin
-                else f'torch.empty({shape}, dtype={value.dtype}, device="cpu")'
+                else f'torch.empty({shape}, dtype={value.dtype}, device="{self._device}")'
             )
             self._lines.append(f"{self._name(value)} = {made}")
             arguments.append(self._name(value))
@@ -131,14 +137,20 @@ class _Printer:
             self._dense.add(value)
         arguments += [self._extent(axis) for axis in kernel.axes]
         arguments += [self._extent(t.detail) if t.op == "count" else self._argument(t.detail) for t in kernel.numbers]
-        launch = f"kernels.{self._functions[kernel]}({', '.join(arguments)})"
-        if any(term.op == "pick" for term in kernel.terms):
+        launch = f"{'' if self._for_gpu else 'kernels.'}{self._functions[kernel]}({', '.join(arguments)})"
+        if not self._for_gpu and any(term.op == "pick" for term in kernel.terms):
             self._lines += [f"if {launch}:", '    raise IndexError("a label is out of range")']
         else:
             self._lines.append(launch)
 
     def _factors(self, product: Value) -> list[str]:
         left, weight = product.args
+        if self._for_gpu:
+            return [
+                f"{self._name(left)}.contiguous()",
+                f"{self._name(weight)}.contiguous()",
+                self._size(left.shape[-1]),
+            ]
         packed = "self." + self._names((weight, product.detail), f"packed_{weight.name}")
         line = f"{packed} = pack({weight.detail}{'' if product.detail else '.T'})"
         self._prepare += [] if line in self._prepare else [line]
@@ -174,7 +186,8 @@ class _Printer:
         args = [self._argument(each) for each in call.args]
         if call.function == "getitem":
             return f"{args[0]}[{args[1]}]"
-        keywords = [f"{name}={self._argument(each)}" for name, each in call.kwargs.items()]
+        device = {"device": self._device} if self._for_gpu and call.function == "torch.tensor" else {}
+        keywords = [f"{name}={self._argument(each)}" for name, each in (call.kwargs | device).items()]
         return f"{call.function}({', '.join(args + keywords)})"
 
     def _argument(self, given: Any) -> str:
@@ -188,7 +201,7 @@ class _Printer:
             return _tuple([self._argument(each) for each in given])
         if isinstance(given, list):
             return f"[{', '.join(map(self._argument, given))}]"
-        return literal(given)
+        return literal(self._device if isinstance(given, torch.device) else given)  # The trace was on the CPU.
 
 
 def _tuple(items: Sequence[str]) -> str:

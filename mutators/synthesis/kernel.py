@@ -1,11 +1,13 @@
 """A fused kernel, as loops and terms that any target language can be printed from."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .graph import REDUCTIONS, Dim, Value
+import torch
+
+from .graph import COMPARISONS, LOGIC, REDUCTIONS, Dim, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +65,13 @@ class Kernel:
         """At the task's own sizes."""
         return math.prod(dim[0] for axis in axes for dim in self.axes[axis])
 
-    def stages(self) -> dict[Term, int]:
-        """For each term, how many passes over the reduced axis must end before it can be computed."""
+    def stages(self, riders: Container[Term] = ()) -> dict[Term, int]:
+        """For each term, how many passes must end before it can be computed. `riders` take no pass of their own."""
         stage: dict[Term, int] = {}
         for term in self.terms:
-            stage[term] = max((stage[each] for each in term.args), default=0) + is_accumulated(term)
+            stage[term] = max((stage[each] for each in term.args), default=0) + (
+                is_accumulated(term) and term not in riders
+            )
         return stage
 
 
@@ -75,14 +79,21 @@ def is_accumulated(term: Term) -> bool:
     return term.op in REDUCTIONS - {"pick"}
 
 
-def walk(roots: Iterable[Term], stop: Iterable[Term] = ()) -> Iterator[Term]:
-    """Each term under `roots` once, after its arguments, without those in `stop` or what only they need."""
+def is_mask(term: Term) -> bool:
+    return term.op in COMPARISONS | LOGIC or (term.op == "load" and term.detail.value.dtype == torch.bool)
+
+
+def walk(roots: Iterable[Term], stop: Iterable[Term] = (), below: Container[Term] = ()) -> Iterator[Term]:
+    """Each term under `roots` once, after its arguments, without those in `stop` or what only they need.
+
+    Those in `below` are given, but not their arguments.
+    """
     seen = set(stop)
 
     def visit(term: Term) -> Iterator[Term]:
         if term not in seen:
             seen.add(term)
-            for each in term.args:
+            for each in () if term in below else term.args:
                 yield from visit(each)
             yield term
 

@@ -2,41 +2,39 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar
 
-from ...evaluators import AXES, Cell, Limit
+from ...evaluators import AXES_BY_KIND, Cell, Kind, Limit
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The defaults are the best first guess."""
+    """Each kind of hardware adds choices of its own. The defaults are the best first guess."""
 
-    # How threads share the work. "cooperative" has them all work on each reduction, and meet at barriers.
-    threads: Literal["static", "dynamic", "cooperative", "serial"] = "static"
-    # "prefetch" asks for memory before it is needed; "stream" also writes past the caches.
-    memory: Literal["prefetch", "plain", "stream"] = "prefetch"
     own_products: bool = True  # Tile matrix products here, or leave them to PyTorch.
-    keep: bool = True  # Hold a costly value from one pass over a row for the next, or compute it again.
     staged: bool = False  # A kernel for each reduction and product, or as few kernels as possible.
     vector: bool = True
 
+    kind: ClassVar[Kind] = "cpu"
+    options: ClassVar[dict[str, dict[Any, "Option"]]]
+
     def moves(self) -> Iterator["Move"]:
-        for name, options in _OPTIONS.items():
+        for name, options in self.options.items():
             yield from (Move(self, name, option) for option in options if option != getattr(self, name))
 
     def neighbours(self) -> Iterator["Schedule"]:
         return (move.schedule for move in self.moves())
 
+    def others(self) -> list["Schedule"]:
+        """Seeds that are more than one move away, for the cells that they fill."""
+        raise NotImplementedError
+
+    def words(self) -> list[str]:
+        raise NotImplementedError
+
     def __str__(self) -> str:
-        words = [
-            "staged" if self.staged else "fused",
-            "vector" if self.vector else "scalar",
-            "one thread" if self.threads == "serial" else f"{self.threads} threads",
-            *([] if self.memory == "plain" else [self.memory]),
-            *([] if self.keep else ["recompute"]),
-            *([] if self.own_products else ["PyTorch's products"]),
-        ]
-        return ", ".join(words)
+        words = ["staged" if self.staged else "fused", "vector" if self.vector else "scalar", *self.words()]
+        return ", ".join(words + ["PyTorch's products"] * (not self.own_products))
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ class Move:
 
     @property
     def option(self) -> Option:
-        return _OPTIONS[self.choice][self.value]
+        return self.origin.options[self.choice][self.value]
 
     @property
     def changes_design(self) -> bool:
@@ -87,30 +85,15 @@ class Move:
 
     def target(self, cell: Cell) -> Cell:
         """Where a kernel of `cell` should land."""
-        level = self.option.level
-        moved = [levels.index(level) if level in levels else at for levels, at in zip(AXES.values(), cell, strict=True)]
+        level, axes = self.option.level, AXES_BY_KIND[self.origin.kind].values()
+        moved = [levels.index(level) if level in levels else at for levels, at in zip(axes, cell, strict=True)]
         return moved[0], moved[1], moved[2]
 
 
-_OPTIONS: dict[str, dict[Any, Option]] = {
+COMMON: dict[str, dict[Any, Option]] = {
     "own_products": {
         True: Option("Tile the matrix products here", "register-tiled"),
         False: Option("Leave the matrix products to PyTorch", "mixed", -0.1, doubt=0.3),
-    },
-    "threads": {
-        "static": Option("Give each thread a fixed share", "static"),
-        "serial": Option("Use one thread", "serial", -0.5, ("overhead", 0.2), 0.2),
-        "dynamic": Option("Let threads take work as they go", "dynamic", -0.02, ("overhead", -0.15), 0.1),
-        "cooperative": Option("Have all threads work on each row", "cooperative", -0.6, doubt=0.4),
-    },
-    "memory": {
-        "prefetch": Option("Prefetch what comes next", "streamed"),
-        "plain": Option("Leave prefetching to the hardware", "vector", -0.03, ("overhead", 0.03), 0.1),
-        "stream": Option("Write past the caches", "streamed", -0.25, ("memory", 0.15), 0.2),
-    },
-    "keep": {
-        True: Option("Keep costly values between passes"),
-        False: Option("Compute values again in each pass", "", -0.15, ("memory", -0.03), 0.15),
     },
     "staged": {
         False: Option("Fuse into as few kernels as possible", "fused"),

@@ -1,5 +1,6 @@
 """An LLM's edits to the plan. They are applied whole or not at all, and have no way to name a measurement."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Collection
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from ...archive import Plan, Strategy
-from ...evaluators import AXES, Cell
+from ...evaluators import AXES_BY_KIND, Cell
 from ...mutators.llm.edits import Unusable
 from ...mutators.llm.reply import answer_of
 
@@ -21,10 +22,11 @@ _START = re.compile(r"""\[\s*\{|\{\s*"edits"|^\s*\[\s*\]""", re.MULTILINE)
 
 def _cell(name: Any) -> Cell:
     words = [word.strip() for word in str(name).lower().split("/")]
-    if len(words) != len(AXES) or any(word not in levels for word, levels in zip(words, AXES.values(), strict=True)):
-        raise ValueError("a cell is " + "/".join("|".join(levels) for levels in AXES.values()))
-    memory, compute, parallelism = (levels.index(word) for word, levels in zip(words, AXES.values(), strict=True))
-    return memory, compute, parallelism
+    for axes in AXES_BY_KIND.values():
+        with contextlib.suppress(ValueError):
+            memory, compute, parallelism = (each.index(word) for word, each in zip(words, axes.values(), strict=True))
+            return memory, compute, parallelism
+    raise ValueError("a cell is memory/compute/parallelism, with one level of each as listed above")
 
 
 def _line(most: int) -> AfterValidator:

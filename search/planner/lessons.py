@@ -7,7 +7,6 @@ from dataclasses import asdict
 from ...archive import Plan, Store
 from ...archive.memory import Lesson, Memory, Situation
 from ...conf import MemoryConfig, UsageError
-from .rules import move_of
 
 
 class Lessons:
@@ -43,12 +42,12 @@ class Lessons:
     def _learned(self, plan: Plan) -> Iterator[Lesson]:
         run, task = self._store.get("id"), self._store.task.name
         for strategy in plan.strategies.values():
-            evidence, move = plan.evidence[strategy.id], move_of(strategy)
+            evidence, move = plan.evidence[strategy.id], strategy.recipe.get("move")
             if not evidence.candidates:
                 continue
             first = evidence.candidates[0]
             if move and first.mutator == "synthesis" and first.fitness:  # The move alone, before any tuning.
-                name, text, reached = move.name, "", first.fitness
+                name, text, reached = move, "", first.fitness
             elif strategy.author == "llm" and (evidence.best or strategy.state == "closed"):
                 name, text, reached = "", f"{strategy.intent} {strategy.lesson}".strip(), evidence.measured
             else:

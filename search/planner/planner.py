@@ -117,7 +117,9 @@ class Planner:
             doubt = self._rules.doubt(strategy)
         else:
             doubt = LLM_DOUBT / math.sqrt(1 + self._effort[self._family(strategy)])
-        promise = (OPTIMISM + BOLDNESS * stalled) * doubt * FADING**evidence.stale + PRIORITY * (strategy.priority - 0.5)
+        promise = (OPTIMISM + BOLDNESS * stalled) * doubt * FADING**evidence.stale + PRIORITY * (
+            strategy.priority - 0.5
+        )
         if evidence.measured:
             return promise + math.log(evidence.measured)
         if strategy.target and (bar := bars.get(strategy.target, 0.0)) < WORTH_BUILDING_ON * strategy.predicted:

@@ -13,7 +13,7 @@ from ...archive.memory import Lesson
 from ...evaluators import Limit, Roofline
 from ...mutators import Mutator
 from ...mutators.surrogate import Surrogate
-from ...mutators.synthesis import Move, Schedule, Structures
+from ...mutators.synthesis import Move, Structures
 
 WORTH_BUILDING_ON = 0.75  # Of the best fitness. A slower step than the best may still lead past it.
 TUNING_GAIN, TUNING_DOUBT = 0.03, 0.08  # What other settings should bring. These are logarithms, like all gains.
@@ -71,7 +71,7 @@ class Rules:
         if structure not in self._best or candidate.fitness > self._best[structure].fitness:
             self._best[structure], self._has_news = candidate, True
         strategy = self._plan.strategies.get(candidate.genes.get("strategy", 0))
-        if candidate.mutator == "synthesis" and strategy and (move := move_of(strategy)):
+        if candidate.mutator == "synthesis" and strategy and (move := self.move_of(strategy)):
             self._beliefs.tell(move, math.log(candidate.fitness / candidate.genes["base"]))
 
     def revise(self, best: float) -> None:
@@ -85,13 +85,13 @@ class Rules:
                 self._build_on(self._planned.get(structure) or self._adopt(kernel, best), kernel, best)
         for strategy in self._plan.live("rules"):
             if strategy.state == "open" and (kernel := self._start(strategy)):
-                predicted = self._prediction(kernel, move_of(strategy))
+                predicted = self._prediction(kernel, self.move_of(strategy))
                 if abs(predicted / strategy.predicted - 1) > 0.01:
                     self._plan.save(strategy, predicted=predicted, base=best, start=kernel.id)
 
     def doubt(self, strategy: Strategy) -> float:
         """About the gain of its next attempt."""
-        move = move_of(strategy) if strategy.state == "open" else None
+        move = self.move_of(strategy) if strategy.state == "open" else None
         return self._beliefs.of(move)[1] if move else TUNING_DOUBT
 
     def attempt(self, strategy: Strategy, bar: float, rng: np.random.Generator) -> Proposal | str:
@@ -99,7 +99,7 @@ class Rules:
         if kernel := self._best.get(self._structure(strategy.recipe["schedule"])):
             proposal = self._tuner.ask(kernel, rng)
         elif kernel := self._start(strategy):
-            schedule = Schedule(**strategy.recipe["schedule"])
+            schedule = self._structures.schedule(**strategy.recipe["schedule"])
             proposal = self._structures.proposal(schedule, (kernel.id,), self._store.source(kernel.id))
         else:
             return "It has no measured kernel to start from."
@@ -110,10 +110,18 @@ class Rules:
             return f"The surrogate is sure that it cannot gain: it forecasts {math.exp(forecasts[0].mean):.2f}x."
         return replace(proposal, genes=proposal.genes | {"strategy": strategy.id, "base": kernel.fitness})
 
+    def move_of(self, strategy: Strategy) -> Move | None:
+        """None for a strategy that only tunes, or is an LLM's."""
+        if "origin" not in (recipe := strategy.recipe):
+            return None
+        return Move(
+            self._structures.schedule(**recipe["origin"]), recipe["choice"], recipe["schedule"][recipe["choice"]]
+        )
+
     def _adopt(self, kernel: Candidate, best: float) -> int:
         """An elite that the plan did not lead to becomes a design family."""
         schedule = kernel.genes["schedule"]
-        title, intent = f"Tune candidate {kernel.id}", str(Schedule(**schedule))
+        title, intent = f"Tune candidate {kernel.id}", str(self._structures.schedule(**schedule))
         predicted, recipe = self._prediction(kernel, None), {"schedule": schedule}
         return self._add(
             Strategy(None, "rules", title, intent, kernel.cell, 1, predicted, best, 0.5, kernel.id, recipe)
@@ -122,7 +130,7 @@ class Rules:
     def _build_on(self, parent: int, kernel: Candidate, best: float) -> None:
         assert kernel.cell
         is_family = self._plan.strategies[parent].parent is None
-        for move in Schedule(**kernel.genes["schedule"]).moves():
+        for move in self._structures.schedule(**kernel.genes["schedule"]).moves():
             if (structure := self._structures.source(move.schedule)) and structure not in self._planned:
                 strategy = Strategy(
                     None if move.changes_design and is_family else parent,
@@ -135,7 +143,8 @@ class Rules:
                     base=best,
                     priority=0.5,
                     start=kernel.id,
-                    recipe={"schedule": asdict(move.schedule), "origin": asdict(move.origin), "choice": move.choice},
+                    recipe={"schedule": asdict(move.schedule), "origin": asdict(move.origin)}
+                    | {"choice": move.choice, "move": move.name},
                 )
                 self._add(strategy)
 
@@ -150,12 +159,4 @@ class Rules:
         return start.fitness * math.exp(self._beliefs.of(move)[0] if move else TUNING_GAIN)
 
     def _structure(self, schedule: dict) -> str | None:
-        return self._structures.source(Schedule(**schedule))
-
-
-def move_of(strategy: Strategy) -> Move | None:
-    """None for a strategy that only tunes, or is an LLM's."""
-    recipe = strategy.recipe
-    if "origin" not in recipe:
-        return None
-    return Move(Schedule(**recipe["origin"]), recipe["choice"], recipe["schedule"][recipe["choice"]])
+        return self._structures.source(self._structures.schedule(**schedule))

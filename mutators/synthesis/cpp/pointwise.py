@@ -1,8 +1,8 @@
 """Kernels with no reduction: plain pointwise chains, and a matrix product with its epilogue."""
 
+from ..block import Expression
 from ..kernel import Term
 from .function import Function, loop
-from .terms import Expression
 
 
 class Pointwise(Function):
@@ -12,7 +12,7 @@ class Pointwise(Function):
     def _body(self) -> list[str]:
         last = self.kernel.last
         outside = self.block({})
-        self.hoist(outside, self.stored.values(), last, self.kernel.terms)
+        outside.hoist(self.stored.values(), last)
         inside = self.block(outside.known)
         inside.compute(self.stored.values())
         stores = [self.store(operand, inside.known[term]) for operand, term in self.kernel.stores]

@@ -1,55 +1,27 @@
 """Kernels that pass over one axis several times: along rows, or down columns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from ..graph import COSTLY
-from ..kernel import Kernel, Operand, Term, is_accumulated, walk
-from ..schedule import Schedule
-from .function import FEW_ELEMENTS, Function, indented, loop
-from .terms import Block, Expression, is_mask
+from ..block import Block, Expression
+from ..kernel import Kernel, Term, walk
+from ..passes import Pass, cost, passes, worth_keeping
+from ..signature import indented
+from .function import FEW_ELEMENTS, Function, loop
+from .schedule import CppSchedule
 
-
-@dataclass(frozen=True)
-class Pass:
-    """One loop over the reduced axis."""
-
-    reductions: list[Term]
-    stores: list[tuple[Operand, Term]]
-
-    @property
-    def roots(self) -> list[Term]:
-        return [term.args[0] for term in self.reductions] + [term for _, term in self.stores]
-
-
-def passes(kernel: Kernel) -> list[Pass]:
-    """Everything is done in the first pass that can do it."""
-    stage = kernel.stages()
-    whole = [(operand, term) for operand, term in kernel.stores if kernel.reduced in operand.axes]
-    found = [
-        Pass(
-            [term for term in stage if is_accumulated(term) and stage[term] == number + 1],
-            [(operand, term) for operand, term in whole if stage[term] == number],
-        )
-        for number in range(max(stage.values()) + 1)
-    ]
-    return [each for each in found if each.roots]
-
-
-def _cost(terms: Iterable[Term]) -> int:
-    return sum(8 if term.op in COSTLY else 2 if term.op == "load" else 1 for term in terms)
+READING_BACK = 4  # What keeping a value costs, in the units of `cost`.
 
 
 class Rows(Function):
     """The reduced axis is the one in memory order. Vectors run along it, and a row's results are broadcast."""
 
-    def __init__(self, kernel: Kernel, schedule: Schedule, is_main: bool) -> None:
+    def __init__(self, kernel: Kernel, schedule: CppSchedule, is_main: bool) -> None:
         super().__init__(kernel, schedule, is_main)
         if not self.outer and self.threads != "serial":  # There is one row, so threads can only share it.
             self.threads = "cooperative" if kernel.size([kernel.last]) >= FEW_ELEMENTS else "serial"
         self._passes = passes(kernel)
         self._fixed = [term for term in kernel.terms if kernel.last not in term.axes]
-        self._kept = self._worth_keeping() if schedule.keep else []
+        self._kept = worth_keeping(kernel, self._passes, READING_BACK) if schedule.keep else []
 
     def context(self) -> dict[str, object]:
         context = super().context()
@@ -66,20 +38,6 @@ class Rows(Function):
     def _buffer(self, term: Term) -> str:
         return self.names((term, "kept"), "kept")
 
-    def _worth_keeping(self) -> list[Term]:
-        """The outermost terms that a pass needs and an earlier one had, if they cost more than reading them back."""
-        kept: list[Term] = []
-        earlier: set[Term] = set()
-        for each in self._passes:
-            terms = list(walk(each.roots, stop=[*self._fixed, *kept]))
-            edge = [*each.roots, *(arg for term in terms if term not in earlier for arg in term.args)]
-            for term in dict.fromkeys(edge):
-                costly = _cost(walk([term], stop=[*self._fixed, *kept])) > 4
-                if term in earlier and costly and not is_mask(term):
-                    kept.append(term)
-            earlier.update(walk(each.roots, stop=[*self._fixed, *kept]))
-        return kept
-
     def _saved_before(self, number: int) -> list[Term]:
         earlier = set(walk([root for each in self._passes[:number] for root in each.roots], stop=self._fixed))
         return [term for term in self._kept if term in earlier]
@@ -89,7 +47,7 @@ class Rows(Function):
         for term in walk(roots, stop=row.known):
             if term.op == "pick":
                 self._pick(row, term)
-        self.hoist(row, roots, self.kernel.last, list(walk(roots, stop=row.known)))
+        row.hoist(roots, self.kernel.last)
 
     def _pick(self, row: Block, term: Term) -> None:
         element, labels = term.args
@@ -126,7 +84,7 @@ class Rows(Function):
 
         def busiest(numbers: range) -> int | None:
             work = {n: walk(self._passes[n].roots, [*self._fixed, *self._saved_before(n)]) for n in numbers}
-            return max(numbers, key=lambda n: _cost(work[n]), default=None)
+            return max(numbers, key=lambda n: cost(work[n]), default=None)
 
         lines = []
         for operand in self.operands if self.prefetches else []:
@@ -174,11 +132,6 @@ class Columns(Function):
             inside.compute(term for _, term in stores)
             lines += loop("begin, end", inside.lines + [self.store(each, inside.known[term]) for each, term in stores])
         return context | {"body": lines}
-
-    def address(self, operand: Operand, turn: str = "k") -> str:
-        if (axis := self.kernel.reduced) is None or axis not in operand.axes:
-            return self.name(operand)
-        return f"{self.name(operand)} + {' * '.join(filter(None, [turn, self.stride(operand, axis)]))}"
 
     def _prefetches(self, this: Pass, results: Iterable[Term]) -> list[str]:
         loads = [term.detail for term in walk(this.roots, stop=results) if term.op == "load"]

@@ -1,0 +1,75 @@
+"""Running a GPU kernel file's Python where there is no GPU.
+
+Its tensors are real ones on the CPU, so that Triton's interpreter and data-dependent Python both work on them.
+"""
+
+import contextlib
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ...devices import Device
+from .. import Unchecked
+from ..target import Architecture
+
+_ANSWERS: dict[Any, Any] = {
+    Tensor.is_cuda.__get__: True,  # pyright: ignore
+    Tensor.is_cpu.__get__: False,  # pyright: ignore
+    Tensor.device.__get__: torch.device("cuda", 0),  # pyright: ignore
+    Tensor.get_device: 0,
+}
+
+
+class Disguise(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _ANSWERS:
+            return _ANSWERS[func]
+        if func is Tensor.cuda:
+            return args[0]
+        if func is Tensor.to:
+            args = tuple(map(_on_cpu, args))
+        return func(*args, **kwargs | {name: _on_cpu(kwargs[name]) for name in kwargs.keys() & {"device"}})
+
+
+def _on_cpu(value: Any) -> Any:
+    return "cpu" if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
+
+
+class Absent(Device):
+    """Once it has started, the whole process sees one GPU of the architecture."""
+
+    seen_as = "cuda"
+
+    def __init__(self, arch: Architecture) -> None:
+        self._arch = arch
+
+    def start(self, precision: str, graphs: bool) -> None:
+        arch = self._arch
+        major, minor = (9, 4) if arch.is_amd else divmod(int(arch.name.removeprefix("sm_")), 10)
+        limits = {"shared_memory_per_block_optin": arch.shared, "max_threads_per_multi_processor": arch.threads}
+        facts = SimpleNamespace(name=arch.name, major=major, minor=minor, warp_size=arch.warp, **limits)
+        facts.multi_processor_count = 8  # Any number must give right results, and few are quick to interpret.
+        answers = {
+            "is_available": True,
+            "device_count": 1,
+            "current_device": 0,
+            "set_device": None,
+            "synchronize": None,
+            "get_device_name": arch.name,
+            "get_device_capability": (major, minor),
+            "get_device_properties": facts,
+            "current_stream": SimpleNamespace(cuda_stream=0, synchronize=lambda: None),
+        }
+        for name, answer in answers.items():
+            setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+        torch.cuda.device = torch.cuda.device_of = contextlib.nullcontext  # pyright: ignore
+        torch.cuda.Stream = torch.cuda.Event = torch.cuda.CUDAGraph = _needs_device  # pyright: ignore
+        Disguise().__enter__()
+
+
+def _needs_device(*_: Any, **__: Any) -> None:
+    raise Unchecked("it uses streams, events or graphs of its own")

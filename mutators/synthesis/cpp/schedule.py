@@ -1,0 +1,43 @@
+"""The structural choices of a C++ kernel file."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
+
+from ..schedule import COMMON, Option, Schedule
+
+
+@dataclass(frozen=True)
+class CppSchedule(Schedule):
+    # How threads share the work. "cooperative" has them all work on each reduction, and meet at barriers.
+    threads: Literal["static", "dynamic", "cooperative", "serial"] = "static"
+    # "prefetch" asks for memory before it is needed; "stream" also writes past the caches.
+    memory: Literal["prefetch", "plain", "stream"] = "prefetch"
+    keep: bool = True  # Hold a costly value from one pass over a row for the next, or compute it again.
+
+    options: ClassVar[dict[str, dict[Any, Option]]] = {
+        "own_products": COMMON["own_products"],
+        "threads": {
+            "static": Option("Give each thread a fixed share", "static"),
+            "serial": Option("Use one thread", "serial", -0.5, ("overhead", 0.2), 0.2),
+            "dynamic": Option("Let threads take work as they go", "dynamic", -0.02, ("overhead", -0.15), 0.1),
+            "cooperative": Option("Have all threads work on each row", "cooperative", -0.6, doubt=0.4),
+        },
+        "memory": {
+            "prefetch": Option("Prefetch what comes next", "streamed"),
+            "plain": Option("Leave prefetching to the hardware", "vector", -0.03, ("overhead", 0.03), 0.1),
+            "stream": Option("Write past the caches", "streamed", -0.25, ("memory", 0.15), 0.2),
+        },
+        "keep": {
+            True: Option("Keep costly values between passes"),
+            False: Option("Compute values again in each pass", "", -0.15, ("memory", -0.03), 0.15),
+        },
+        "staged": COMMON["staged"],
+        "vector": COMMON["vector"],
+    }
+
+    def others(self) -> list["Schedule"]:
+        return [replace(self, memory="plain", threads=threads) for threads in ("dynamic", "serial")]
+
+    def words(self) -> list[str]:
+        threads = "one thread" if self.threads == "serial" else f"{self.threads} threads"
+        return [threads, *[self.memory] * (self.memory != "plain"), *["recompute"] * (not self.keep)]

@@ -1,0 +1,107 @@
+"""Compiling CUDA C++ with NVRTC. It needs no GPU and no driver."""
+
+import functools
+import hashlib
+import importlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .compiler import INCLUDE, BuildError, cache_folder
+
+INSTALL_HINT = "Install kernelqd's extra cuda12 or cuda13, whichever matches PyTorch's CUDA: pip install '.[cuda13]'."
+_FOR = "--gpu-architecture="
+# A kernel's parameter types are not in its binary, so a second pass has the compiler spell them out as letters.
+_SIGNATURES = r"""
+template <class T> constexpr char kernelqd_letter = '?';
+template <class T> constexpr char kernelqd_letter<T*> = 'P';
+#define KERNELQD_LETTER(T, letter) template <> constexpr char kernelqd_letter<T> = letter;
+KERNELQD_LETTER(bool, 'B') KERNELQD_LETTER(float, 'f') KERNELQD_LETTER(double, 'd')
+KERNELQD_LETTER(int, 'i') KERNELQD_LETTER(long, 'q') KERNELQD_LETTER(long long, 'q')
+KERNELQD_LETTER(unsigned, 'I') KERNELQD_LETTER(unsigned long, 'Q') KERNELQD_LETTER(unsigned long long, 'Q')
+template <class F> struct kernelqd_signature;
+template <class... A> struct kernelqd_signature<void(A...)> {
+    char text[sizeof...(A) + 1] = {'(', kernelqd_letter<A>...};
+};
+"""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One CUDA source with its macros, for one architecture."""
+
+    source: str
+    defines: tuple[tuple[str, str], ...]
+    arch: str
+
+    @property
+    def cached(self) -> Path:
+        identity = json.dumps([self.source, self.defines, self.arch, version(), _header()])
+        return cache_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.cuda"
+
+
+@dataclass(frozen=True)
+class Compiled:
+    binary: bytes  # A line of JSON, with each kernel's parameters as letters, and then the cubin.
+    ptx: str
+    log: str  # With ptxas's report.
+
+
+def compile_unit(unit: Unit) -> Compiled:
+    """Raises BuildError."""
+    arch = unit.arch + "a" * (unit.arch in ("sm_90", "sm_100"))  # With wgmma and tcgen05.
+    options = ["--std=c++17", "--device-as-default-execution-space", *(f"-I{each}" for each in include_folders())]
+    options += [f"-D{name}={value}" for name, value in unit.defines]
+    ptx, cubin, log = _run(unit.source, [*options, _FOR + arch, "--ptxas-options=-v"])
+    names = [name for name in re.findall(r"\.entry (\w+)", ptx) if not name.startswith("_Z")]
+    asked = "".join(f"__device__ kernelqd_signature<decltype({name})> kernelqd_of_{name};\n" for name in names)
+    virtual = _FOR + arch.replace("sm", "compute")
+    spelled, _, _ = _run(f"{unit.source}\n{_SIGNATURES}{asked}", [*options, virtual])
+    found = re.findall(r"kernelqd_of_(\w+)\[\d+\] = \{([^}]*)\}", spelled)
+    letters = {name: bytes(map(int, codes.split(","))).decode()[1:] for name, codes in found}
+    return Compiled(json.dumps(letters).encode() + b"\n" + cubin, ptx, log)
+
+
+def version() -> str:
+    """Raises BuildError if NVRTC is missing."""
+    return ".".join(map(str, cupy_cuda().nvrtc.getVersion()))
+
+
+@functools.cache
+def include_folders() -> list[Path]:
+    """The runtime's own, and the toolkit's."""
+    cupy_cuda()
+    from cuda.pathfinder import find_nvidia_header_directory  # pyright: ignore[reportMissingImports]
+
+    return [INCLUDE, *(Path(found) for name in ("cudart", "cccl") if (found := find_nvidia_header_directory(name)))]
+
+
+@functools.cache
+def cupy_cuda() -> Any:
+    """The module `cupy.cuda`. Raises BuildError."""
+    try:
+        module = importlib.import_module("cupy.cuda")
+        module.nvrtc.getVersion()
+    except (ImportError, OSError, RuntimeError) as error:
+        raise BuildError(f"CUDA kernels need CuPy and NVRTC ({str(error).strip()[:200]}). {INSTALL_HINT}") from None
+    return module
+
+
+@functools.cache
+def _header() -> str:
+    return (INCLUDE / "gpu.cuh").read_text(encoding="utf-8")
+
+
+def _run(source: str, options: list[str]) -> tuple[str, bytes, str]:
+    nvrtc = cupy_cuda().nvrtc
+    program = nvrtc.createProgram(source, "kernel.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, options)
+        cubin = nvrtc.getCUBIN(program) if f"{_FOR}sm_" in " ".join(options) else b""
+        return nvrtc.getPTX(program).decode(), cubin, nvrtc.getProgramLog(program)
+    except nvrtc.NVRTCError as error:
+        raise BuildError(nvrtc.getProgramLog(program).replace(f"{INCLUDE}/", "").strip() or str(error)) from None
+    finally:
+        nvrtc.destroyProgram(program)

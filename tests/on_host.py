@@ -1,0 +1,68 @@
+"""Running GPU kernel files on the CPU. `start` changes the whole process, so this is used in one of its own."""
+
+import ctypes
+import functools
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import torch
+from graphs import assert_matches
+from kernelqd.evaluators.backends.gpu.disguise import Absent
+from kernelqd.evaluators.backends.gpu.interpreter import mend_interpreter
+from kernelqd.evaluators.backends.target import ARCHITECTURES
+from kernelqd.runtime import compiler, cuda_library
+from kernelqd.tasks.task import Task, settle_libraries
+
+
+class OnHost(cuda_library.Library):
+    """The runtime's own argument handling, with g++ and cuda_on_host/ in the place of NVRTC and the GPU."""
+
+    @functools.cached_property
+    def _kernels(self):
+        found = re.findall(r"__global__ void (?:__launch_bounds__\(\w+\)\s*)?(\w+)\(([^)]*)\)", self._source)
+        return {name: [each.strip().rpartition(" ")[0] for each in listed.split(",")] for name, listed in found}
+
+    def _binary(self):
+        letters = {"long": "q", "int": "i", "float": "f"}
+        found = {name: "".join(letters.get(kind, "P") for kind in kinds) for name, kinds in self._kernels.items()}
+        return str(found).replace("'", '"').encode()
+
+    @functools.cached_property
+    def _compiled(self):
+        text = self._source
+        for name, kinds in self._kernels.items():
+            given = ", ".join(f"*({kind}*)values[{i}]" for i, kind in enumerate(kinds))
+            text += f'extern "C" bool launch_{name}(unsigned x, unsigned y, unsigned threads, void** values) {{'
+            text += f"return host::launch({{x, y, 1}}, threads, [=] {{ {name}({given}); }}); }}\n"
+        flags = ["-std=c++17", "-shared", "-fPIC", "-w", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
+        flags += [f"-I{compiler.INCLUDE}", f"-I{Path(__file__).with_name('cuda_on_host')}"]
+        with tempfile.TemporaryDirectory() as folder:
+            macros = [f"-D{name}={value}" for name, value in self._defines]
+            command = ["g++", *flags, *macros, "-xc++", "-", "-o", f"{folder}/kernel.so"]
+            done = subprocess.run(command, input=text, text=True, capture_output=True)
+            assert not done.returncode, done.stderr[:3000]
+            return ctypes.CDLL(f"{folder}/kernel.so")
+
+    def launch(self, name, grid, block, shared, values):
+        buffers = [ctypes.create_string_buffer(each.tobytes()) for each in values]
+        pointers = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
+        function = getattr(self._compiled, f"launch_{name}")
+        function.restype = ctypes.c_bool
+        assert function(*(*grid, 1)[:2], block[0], pointers), "threads wait at a barrier that others never reach"
+
+
+def start():
+    os.environ["TRITON_INTERPRET"] = "1"
+    settle_libraries()
+    mend_interpreter()
+    cuda_library.Library = functools.cache(OnHost)
+    torch._C._set_deterministic_algorithms(True, warn_only=True)  # Memory from torch.empty is then NaN.
+    Absent(ARCHITECTURES["sm_90"]).start("highest", graphs=False)
+
+
+def check(source, spec, sizes=({},), inputs=None):
+    for each in sizes:
+        assert_matches(source, Task(spec).resized(each), inputs)

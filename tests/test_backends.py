@@ -1,0 +1,257 @@
+"""One contract over all back ends, and what the GPU ones do where there is no GPU."""
+
+import contextlib
+import re
+import shutil
+import textwrap
+from dataclasses import replace
+
+import pytest
+from fake_llm import FakeLlm
+from helpers import CASES, ROOT, kernel, spec, task_text
+from kernelqd.conf import Config, EvalConfig, UsageError
+from kernelqd.evaluators import Job
+from kernelqd.evaluators.backends import choose_targets, extension, load_backend, target
+from kernelqd.evaluators.backends.gpu import nsight
+from kernelqd.evaluators.backends.gpu.code import Code
+from kernelqd.evaluators.backends.target import ARCHITECTURES, Gpu, Target
+from kernelqd.evaluators.cluster import LocalCluster
+from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.mutators.synthesis import Structures
+from kernelqd.tasks import TaskSpec, read_task
+from kernelqd.tasks.task import Task
+from stand_in import StandIn
+
+EAGER = EvalConfig(["eager"])
+SOFTMAX = spec("(x * self.scale).softmax(-1)", init="self.scale = cols", sizes="rows = 3\ncols = 48\nscale = 0.5")
+SOFTMAX = replace(SOFTMAX, source=SOFTMAX.source.replace("return [cols]", "return [scale]"))
+TRITON = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice\n"
+
+
+def evaluated(task, source, backend, arch=None):
+    with Evaluator(task, EAGER, choose_targets(backend, arch)[0]) as evaluator:
+        return evaluator.evaluate(Job(source, bars={}))
+
+
+@pytest.fixture(scope="module", params=["cpp", "triton", "cuda"])
+def evaluator(request):
+    with Evaluator(SOFTMAX, EAGER, choose_targets(request.param)[0]) as evaluator:
+        yield evaluator
+
+
+@pytest.fixture
+def example(evaluator):
+    """The kernel that an LLM is shown."""
+    return re.search(r"```python\n(.*?)```", load_backend(evaluator.target).guidance(), re.DOTALL)[1]
+
+
+def test_the_example_is_built_checked_described_and_tunable(evaluator, example):
+    evaluation = evaluator.evaluate(Job(example, bars={}))
+    is_timed = evaluator.target.backend == "cpp"
+    assert evaluation.status == ("ok" if is_timed else "unmeasured"), evaluation.reason
+    assert (evaluation.speedup is not None) == is_timed
+    assert (evaluation.profile.launches, evaluation.cell[1]) == (("softmax",), 3)
+    assert len(evaluator.search_space(example).allowed) >= 3
+    assert evaluation.hardware in evaluator.describe_hardware()
+    if not is_timed:
+        assert re.search(
+            r"[1-9]\d* registers, 0 bytes spilled.* occupancy; uses .*shuffles", evaluation.profile.feedback[0]
+        )
+        assert "built for sm_90" in evaluation.reason
+        assert ("values were not checked" in evaluation.reason) == (evaluator.target.backend == "cuda")
+
+
+def test_faults_get_their_statuses(evaluator, example):
+    broken = evaluator.evaluate(Job(example.replace("exp(", "nonesuch("), bars={}))
+    assert broken.status == "compile_error"
+    assert "nonesuch" in broken.reason
+    for change, status in [("return y[1:]", "wrong"), ("return y.nonesuch", "runtime_error")]:
+        assert evaluator.evaluate(Job(example.replace("return y\n", f"{change}\n"), bars={})).status == status
+
+
+def test_a_kernel_that_cannot_launch_is_refused_by_its_build(evaluator, example):
+    changes = {
+        "cpp": {},
+        "triton": {"(x.numel() // cols,)": "(1, 70000)"},
+        "cuda": {'PARAMS["THREADS"]]': 'PARAMS["THREADS"], 240000]', ', PARAMS["THREADS"]]': ", 2048]"},
+    }
+    for old, new in changes[evaluator.target.backend].items():
+        refusal = evaluator.build(example.replace(old, new))
+        assert refusal.status == "compile_error"
+        assert "softmax cannot launch on sm_90: it needs" in refusal.reason
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "code"), [("right_one_block", "unmeasured", 0), ("wrong_padding", "wrong", 1)]
+)
+def test_the_triton_cases_get_their_verdicts(cli, name, status, code):
+    outcome = cli("check", CASES / "triton_softmax" / "task.py", CASES / "triton_softmax" / f"{name}.py", "--json")
+    assert (outcome.status, outcome.json["status"], outcome.json["speedup"]) == (code, status, None)
+
+
+@pytest.mark.parametrize(
+    ("backend", "arch", "uses"),
+    [("triton", "gfx942", "tensor cores"), ("triton", "sm_90", "tensor cores"), ("cuda", "sm_80", "register tiles")],
+)
+def test_a_product_in_bfloat16_is_right_and_tiled(backend, arch, uses):
+    task = spec(
+        "F.gelu(self.fc(x))", init="self.fc = nn.Linear(cols, 32)", sizes="rows = 5\ncols = 64", dtype="bfloat16"
+    )
+    evaluation = evaluated(
+        task, Structures(Task(task), Target(backend, ARCHITECTURES[arch])).seeds()[0].source, backend, arch
+    )
+    assert evaluation.status == "unmeasured", evaluation.reason
+    assert evaluation.cell_name.startswith("register-tiled/fused")
+    assert uses in evaluation.profile.feedback[0]
+    assert bool(evaluation.coverage) == (backend == "triton")
+
+
+def triton_kernel(expression, decorator=""):
+    top = f"""
+        {decorator}
+        @triton.jit
+        def f(x, y, n, BLOCK: tl.constexpr):
+            j = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+            v = tl.load(x + j, j < n)
+            tl.store(y + j, {expression}, j < n)
+    """
+    body = (
+        "assert x.device.type == 'cuda'\nx = x.contiguous()\ny = torch.empty(x.shape, dtype=x.dtype, device=x.device)\n"
+    )
+    body += "grid = lambda meta: (triton.cdiv(x.numel(), meta['BLOCK']),)\n"
+    body += f"f[grid](x, y, x.numel(){', 512' * (not decorator)})\nreturn y"
+    return kernel(body, top=TRITON + textwrap.dedent(top))
+
+
+def test_the_interpreter_is_mended_or_excused():
+    task = spec("(x * x).tanh()", sizes="rows = 3\ncols = 40", dtype="bfloat16")
+    tuned = "@triton.autotune([triton.Config({'BLOCK': n}) for n in (256, 512)], key=[])"
+    assembly = (
+        "tl.inline_asm_elementwise('tanh.approx.f32 $0, $1;', '=f,f', [(v * v).to(tl.float32)], tl.float32, True, 1)"
+    )
+    with Evaluator(task, EAGER, choose_targets("triton")[0]) as evaluator:
+        right = evaluator.evaluate(Job(triton_kernel("libdevice.tanh((v * v).to(tl.float32))", tuned)))
+        excused = evaluator.evaluate(Job(triton_kernel(assembly)))
+    assert (right.status, right.profile and right.profile.launches) == ("unmeasured", ("f",)), right.reason
+    assert "not checked:" not in right.reason
+    assert (excused.status, excused.coverage) == ("unmeasured", None)
+    assert "Its values were not checked: Triton's interpreter cannot run it" in excused.reason
+
+
+@pytest.mark.skipif(not extension.find_nvcc(), reason="there is no nvcc")
+def test_load_inline_is_built_for_the_target():
+    source = "__global__ void twice(float4* x) { x[threadIdx.x].x *= x[threadIdx.x].y + x[threadIdx.x].z; }"
+    top = "from torch.utils.cpp_extension import load_inline\n"
+    top += f"own = load_inline('own', '', {source!r}, functions=['run'], verbose=True, no_implicit_headers=True)\n"
+    with Evaluator(spec("x * 2"), EAGER, choose_targets(source=top)[0]) as evaluator:
+        right = evaluator.evaluate(Job(kernel("own.run(x)", top=top)))
+        broken = evaluator.evaluate(Job(kernel("own.run(x)", top=top.replace("float4", "nonesuch"))))
+    assert (right.status, right.profile and right.profile.launches) == ("unmeasured", ("run",)), right.reason
+    assert re.search(r"[1-9]\d* registers", right.profile.feedback[0])
+    assert (broken.status, "nonesuch" in broken.reason) == ("compile_error", True)
+
+
+def test_an_unmeasured_search_shows_no_speed_and_is_measured_when_resumed_with_a_device(cli, tmp_path, monkeypatch):
+    run, options = tmp_path / "run", ["task=softmax", "sizes.rows=4", "backend=cuda", "budget.evaluations=7"]
+    with FakeLlm("Nothing.") as server:
+        outcome = cli("search", *options, f"run_dir={run}")
+        later = cli("resume", run, "budget.evaluations=8", "llm.model=local", f"llm.api_base={server.url}")
+    assert (outcome.status, later.status) == (0, 0), outcome.err + later.err
+    assert "warp (shuffles)" in server.prompts[0]
+    shown = outcome.out + cli("inspect", run).out + cli("inspect", run, "candidates").out + "".join(server.prompts)
+    assert not re.search(r"\d\.\d\dx", shown)
+    summary = cli("inspect", run, "--json").json
+    assert (summary["best"]["speedup"], summary["cells"]["filled"] >= 4) == (None, True)
+    assert cli("export", run, "--to", tmp_path / "out", "--name", "fast").status == 1
+
+    before = [each["status"] for each in cli("inspect", run, "candidates", "--json").json]
+    with monkeypatch.context() as patch:
+        patch.setattr(target, "visible_gpus", lambda: [h100(0)])
+        patch.setattr("kernelqd.search.run.LocalCluster", StandIn)
+        assert cli("resume", run, "llm.model=null", "llm.api_base=null").status == 0
+    after = [each["status"] for each in cli("inspect", run, "candidates", "--json").json]
+    assert after == [each.replace("unmeasured", "ok") for each in before]
+    assert "no such GPU" in cli("resume", run).err
+
+
+def h100(number, name="H100"):
+    return Gpu(number, name, f"made-up-{number}", ARCHITECTURES["sm_90"], 132, 50 << 20, 80 << 30)
+
+
+def test_gpus_are_chosen(monkeypatch):
+    assert [each.backend for each in choose_targets()] == ["cpp"]
+    gpus = [h100(0), h100(1, "H200"), h100(2)]
+    for module in ("", ".target"):
+        monkeypatch.setattr(f"kernelqd.evaluators.backends{module}.visible_gpus", lambda: gpus)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,5,3")
+    assert [(each.backend, each.gpu.selector) for each in choose_targets(gpus=[0, 2])] == [
+        ("triton", "7"),
+        ("triton", "3"),
+    ]
+    assert choose_targets("cuda", "sm_80") == [Target("cuda", ARCHITECTURES["sm_80"])]
+    for options, message in [((None,), "unlike GPUs"), (("cuda", None, [3]), "sees 3"), (("cuda", "sm90"), "sm_90?")]:
+        with pytest.raises(UsageError, match=message):
+            choose_targets(*options)
+
+
+def test_occupancy_is_limited_by_what_runs_out_first():
+    arch = ARCHITECTURES["sm_90"]
+    assert Code([], 32, threads=256).occupancy(arch) == 1
+    assert Code([], 128, threads=256).occupancy(arch) == 0.25
+    assert Code([], 32, threads=256, dynamic_shared=100 << 10).occupancy(arch) == 0.25
+    assert "registers" in Code([], 80, threads=1024).fault(arch)
+
+
+def test_nsight_computes_report_is_read():
+    log = textwrap.dedent("""\
+        ==PROF== Connected to process 1
+        "ID","Kernel Name","Metric Name","Metric Unit","Metric Value"
+        "0","f","lts__t_sector_hit_rate.pct","%","12.5"
+        "0","f","gpu__time_duration.sum","ns","1,024"
+    """)
+    assert nsight.read_metrics(log) == ["Nsight Compute on f: L2 hit rate 12.5%, time 1,024 ns"]
+
+
+@pytest.fixture
+def mirrored(monkeypatch, tmp_path):
+    """The plugin's back end, on two pretended GPUs, with a script in the place of ncu."""
+    monkeypatch.syspath_prepend(ROOT / "tests" / "plugin")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests" / "plugin"))
+    report = '"ID","Kernel Name","Metric Name","Metric Unit","Metric Value"\n"0","f","gpu__time_duration.sum","ns","9"'
+    (ncu := tmp_path / "ncu").write_text(
+        f"""#!/bin/sh\nwhile [ "$1" != --metrics ]; do [ "$1" = --log-file ] && log=$2; shift; done\nshift 2\n"$@"\n"""
+        f"""echo '{report}' > "$log"\n"""
+    )
+    ncu.chmod(0o755)
+    monkeypatch.setattr(
+        nsight.shutil, "which", lambda name, real=shutil.which, **k: str(ncu) if name == "ncu" else real(name, **k)
+    )
+    return [Target("mirrored", gpu=replace(h100(0), uuid=f"{tmp_path.name}-{n}")) for n in range(2)]
+
+
+def test_a_device_with_its_own_memory_gets_the_same_verdicts(mirrored):
+    assert choose_targets("mirrored") == [Target("mirrored")]
+    folder = CASES / "relu"
+    files = sorted(file for file in folder.glob("*_*.py") if not file.name.startswith("crash"))
+    with Evaluator(read_task(str(folder / "task.py")), replace(EAGER, nsight=False), mirrored[0]) as evaluator:
+        for file in files:
+            evaluation = evaluator.evaluate(Job(file.read_text(), bars={}))
+            if file.name.startswith("nogain"):
+                assert evaluation.fitness < 2, file.name
+            else:
+                assert evaluation.status == {"right": "ok"}.get(file.name[:5], "wrong"), (file.name, evaluation.reason)
+            assert all(timing.caches == "cold" for timing in evaluation.timings)
+
+
+def test_a_cluster_uses_every_gpu_and_profiles_elites(mirrored):
+    task = TaskSpec(
+        "test", task_text("self.fc(x)", init="self.fc = nn.Linear(cols, 600)", sizes="rows = 4\ncols = 512")
+    )
+    source, used, judge = task.text + "\nModelNew = Model\n", set(), Evaluator.judge
+    config = replace(Config(eval=EAGER), cluster=replace(Config().cluster, builders=1))
+    with pytest.MonkeyPatch.context() as patch, contextlib.closing(LocalCluster(task, config, mirrored)) as cluster:
+        patch.setattr(Evaluator, "judge", lambda self, *job: used.add(self.target.gpu.uuid) or judge(self, *job))
+        futures = [cluster.submit(Job(f"{source}# {bar}", bars={(0, 0, 0): bar})) for bar in (0, 100)]
+        elite, loser = (each.result() for each in futures)
+    assert len(used) == 2
+    assert (elite.profile.feedback, loser.profile.feedback) == (("Nsight Compute on f: time 9 ns",), ()), elite.notes

@@ -1,0 +1,92 @@
+"""Synthesised Triton in the interpreter, and synthesised CUDA on the host, against PyTorch."""
+
+import functools
+import multiprocessing
+import os
+import random
+from concurrent.futures import ProcessPoolExecutor
+
+import on_host
+import pytest
+import torch
+from graphs import CUBE, LABELS, TASKS, random_task
+from helpers import spec
+from kernelqd.evaluators.backends.target import ARCHITECTURES, Target
+from kernelqd.mutators.params import read_params, with_params
+from kernelqd.mutators.synthesis import Structures, gpu
+from kernelqd.mutators.synthesis.gpu.schedule import GpuSchedule
+from kernelqd.mutators.synthesis.lower import read_graph
+from kernelqd.tasks import TaskSpec, builtin_tasks, read_task
+from kernelqd.tasks.task import Task
+
+EVERY_SEED = bool(os.environ.get("KERNELQD_EVERY_SEED"))  # It takes minutes.
+# Small blocks, so that small tensors take several turns of every loop.
+SMALL = {"BLOCK": 32, "THREADS": 64, "SPLITS": 2, "PER_THREAD": 1, "TILE_ROWS": 16, "TILE_COLS": 32, "TILE_DEPTH": 16}
+SMALL |= {"THREAD_ROWS": 1, "THREAD_COLS": 2, "WARPS": 1}
+pytestmark = pytest.mark.parametrize("backend", ["triton", "cuda"])
+
+
+@pytest.fixture(scope="module")
+def check():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), on_host.start) as pool:
+
+        def call(source, *rest, params=SMALL):
+            source = with_params(source, {name: params.get(name, value) for name, value in read_params(source).items()})
+            pool.submit(on_host.check, source, *rest).result()
+
+        yield call
+
+
+def target(backend):
+    return Target(backend, ARCHITECTURES["sm_90"])
+
+
+graph_of = functools.cache(lambda text, dtype: read_graph(Task(TaskSpec("test", text, dtype=dtype))))
+
+
+def printed(task, backend, **choices):
+    graph = graph_of(task.text, task.dtype)
+    return gpu.print_module(Task(task), graph, GpuSchedule(**choices), target(backend), tf32=False)
+
+
+@pytest.mark.parametrize("name", builtin_tasks())
+def test_the_builtin_tasks_seeds_give_right_values(check, backend, name):
+    task = Task(read_task(name))
+    first, *others = task.sizes
+    sizes = [{first: 3} | dict.fromkeys(others, 332), {first: 2} | dict.fromkeys(others, 37)]
+    seeds = [each for each in Structures(task, target(backend)).seeds() if each.mutator == "synthesis"]
+    check(seeds[0].source, task.spec, sizes, params={})
+    for seed in seeds if EVERY_SEED or name == "softmax" else ():
+        check(seed.source, task.spec, sizes)
+
+
+@pytest.mark.parametrize("name", TASKS if EVERY_SEED else ["activations", "masks", "columns", "halves", "float16"])
+def test_other_graphs(check, backend, name):
+    task = TASKS[name][0]
+    for choices in [{}, {"reduction": "split", "memory": "stream"}, {"reduction": "online", "team": "warp"}]:
+        check(printed(task, backend, **choices), task, [{}, {"rows": 8, "cols": 136}])
+        if not EVERY_SEED:
+            break
+
+
+@pytest.mark.parametrize("reduction", ["resident", "online", "split"])
+def test_infinities_nans_and_ignored_labels(check, backend, reduction):
+    task = spec("x.softmax(1), x.amax(1).relu(), F.cross_entropy(x, t, reduction='none')", **LABELS, dtype="bfloat16")
+    x, labels = (each[:6] for each in Task(task).inputs())
+    x[0, 3], x[1, 69], x[2], x[3, :50], labels[4] = torch.nan, torch.inf, -torch.inf, -torch.inf, -100
+    check(printed(task, backend, reduction=reduction), task, [{}], [x, labels])
+
+
+def test_a_long_lone_row_is_split_and_large_tensors_get_wide_offsets(check, backend):
+    task = spec("(x - x.mean()).square().sum()", **CUBE).resized({"rows": 64, "cols": 256})
+    source = printed(task, backend)
+    assert "SPLITS" in source
+    check(source, task, [{"rows": 5, "cols": 33}])
+    check(source.replace("2**30", "2"), task, [{"rows": 5, "cols": 33}])
+
+
+@pytest.mark.parametrize("seed", range(40 if EVERY_SEED else 3))
+def test_random_graphs(check, backend, seed):
+    rng = random.Random(seed)
+    task, move = random_task(rng), rng.choice(list(GpuSchedule().moves()))
+    check(printed(task, backend, **{move.choice: move.value}), task, params=SMALL | {"BLOCK": 256})
