@@ -140,8 +140,8 @@ class Evaluation:
     @cached_property
     def fitness(self) -> float:
         """What candidates are ranked by: the speed-up over eager. Zero if it is wrong, and one for all unmeasured."""
-        if self.status == "unmeasured":
-            return 1.0
+        if self.status != "ok":
+            return float(self.status == "unmeasured")
         return ratio.median if (ratio := self.ratio("eager")) else 0.0
 
     @property

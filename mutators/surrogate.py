@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import config_context
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, DotProduct
@@ -81,12 +82,12 @@ class Surrogate:
                 self._fitted_at = self._told
             return self._model.forecast(kernels)
 
-    def rank(self, kernels: Sequence[Traits], rng: np.random.Generator) -> list[int]:
+    def rank(self, kernels: Sequence[Traits], rng: np.random.Generator, handicaps: ArrayLike = 0) -> list[int]:
         """Their positions, the most promising first. With no opinion it keeps their order."""
         if len(kernels) < 2 or not (forecasts := self.forecast(kernels)):
             return list(range(len(kernels)))
         hopes = [each.mean + each.error * rng.normal(OPTIMISM, 0.25) for each in forecasts]
-        return sorted(range(len(kernels)), key=lambda i: -hopes[i])
+        return np.argsort(np.subtract(handicaps, hopes)).tolist()
 
     def traits(self, proposal: Proposal) -> Traits:
         return _read_traits(proposal.genes, proposal.source)

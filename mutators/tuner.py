@@ -11,6 +11,7 @@ from .params import tunable
 from .surrogate import Surrogate, traits_of
 
 NEARNESS = 1.5  # How strongly settings near the parent's are preferred.
+STRAYING = 0.08  # The logarithm of the speed that is expected to be lost with each unit of distance from an elite.
 SHORTLIST = 48  # Of the nearest settings, for the surrogate to rank.
 
 
@@ -31,13 +32,13 @@ class Tuner:
         space = self._spaces[file.family]
         current = file.params or space.params
         genes = {name: gene for name, gene in parent.genes.items() if name == "schedule"}
-        keys = NEARNESS * _distances(current, space) - rng.gumbel(size=len(space.allowed))
-        ranked = [space.allowed[i] for i in np.argsort(keys)]
+        distances = _distances(current, space)
+        order = np.argsort(NEARNESS * distances - rng.gumbel(size=len(distances)))
         if self._surrogate:
-            near = ranked[:SHORTLIST]
-            order = self._surrogate.rank([traits_of(genes, file.family, each) for each in near], rng)
-            ranked[:SHORTLIST] = [near[i] for i in order]
-        for params in ranked:
+            near = order[:SHORTLIST]
+            kernels = [traits_of(genes, file.family, space.allowed[i]) for i in near]
+            order[:SHORTLIST] = near[self._surrogate.rank(kernels, rng, STRAYING * distances[near])]
+        for params in [space.allowed[i] for i in order]:
             if params != current and self._store.find(text := file.at(params)) is None:
                 changes = ", ".join(f"{name}={value}" for name, value in params.items() if value != current.get(name))
                 return Proposal(text, "tuner", (parent.id,), changes, genes)

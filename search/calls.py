@@ -26,12 +26,15 @@ class Calls:
     def candidates_to_come(self) -> int:
         return sum(call.purpose in ("mutate", "judge") for call in self.in_flight.values())
 
+    @property
+    def is_planning(self) -> bool:
+        return any(call.purpose == "plan" for call in self.in_flight.values())
+
     def ask_for_advice(self, model: str) -> Call | None:
         """A call for a plan or for new guidance, if one is due."""
         limit = self._budget.limits.evaluations
-        is_planning = any(call.purpose == "plan" for call in self.in_flight.values())
         left = limit and limit - self._budget.evaluations
-        plan = self._architect.ask(model, left) if self._architect and not is_planning else None
+        plan = self._architect.ask(model, left) if self._architect and not self.is_planning else None
         return plan or self.llm.ask_for_guidance(model)
 
     def use(self, call: Call) -> Outcome:

@@ -88,7 +88,7 @@ class Loop:
             chosen = calls.ask_for_advice(self._selection.choose_model())
         # While an order waits for the LLM, other mutators do not spend the evaluations that were meant for it.
         if not chosen and has_room and not (self._orders and budget.limits.evaluations):
-            chosen = self._selection.ask(busy, with_llm=bool(calls) and not self._orders)
+            chosen = self._selection.ask(busy, bool(calls) and not self._orders, bool(calls and calls.is_planning))
         if isinstance(chosen, Proposal):
             self._submit(self._store.add_candidate(chosen))
         elif chosen:

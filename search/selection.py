@@ -57,7 +57,7 @@ class Selection:
         most = max(1, int(SEED_SHARE * limit)) if models and limit else math.inf
         self._seeds = deque(seed for i, seed in enumerate(seeds) if i < min(most, PLANNED_SEEDS if planner else most))
         self._opening = min(most, PLANNED_OPENING) if planner and models else len(self._seeds)
-        self._told = 0
+        self._told, self._owed_to_bandit = 0, 0.0
         self._rng = np.random.default_rng([config.seed, store.count_evaluated()])
 
     @property
@@ -74,12 +74,18 @@ class Selection:
             return self._planner.ask_rules(busy, self.grid.bars(), self._rng)
         return self._next_setting()
 
-    def ask(self, busy: Busy, with_llm: bool) -> Proposal | Order | None:
-        """None if there is nothing to try for now."""
+    def ask(self, busy: Busy, with_llm: bool, is_planning: bool = False) -> Proposal | Order | None:
+        """None if there is nothing to try for now. `is_planning` says that an LLM is writing or revising the plan."""
         island = int(self._rng.integers(len(self._islands.grids)))
-        is_planned = self._rng.random() < self._config.search.plan_share
+        is_planned = self._owed_to_bandit < 1 and self._planner is not None
         if is_planned and (found := self._planned(busy, with_llm, island)):
+            self._owed_to_bandit += 1 / self._config.search.plan_share - 1
             return found
+        # The planner will soon have more. The bandit gets its share only, unless time alone is short.
+        limits = self._config.budget
+        if is_planned and self._models and (limits.evaluations or limits.usd) and (is_planning or any(busy)):
+            return None
+        self._owed_to_bandit -= not is_planned
         kinds = KINDS if with_llm else ()
         local = self._mutators if self._has_ordered or not kinds else ()  # Even a short run gets to use its model.
         self._has_ordered |= with_llm
@@ -119,7 +125,10 @@ class Selection:
             return self._planner.ask_rules(busy, self.grid.bars(), self._rng)
         if self._planner and with_llm:
             order = self._planner.ask_llm(busy, self.grid.bars(), self.choose_model())
-            return order and replace(order, island=island)
+            if not order:
+                return None
+            best = [each.id for each in self.grid.elites()[:1] if each.fitness > order.base or not order.parents]
+            return replace(order, island=island, contrast=tuple(best))
         return None
 
     def _reward(self, candidate: Candidate, took_cell: bool, best: float) -> None:
@@ -184,7 +193,7 @@ class Selection:
             )
         if kind == "write":
             return replace(order, base=best[0].fitness if best else 1.0, contrast=tuple(each.id for each in best[:2]))
-        parents = elites[:2] if kind == "cross" else elites[:1]
+        parents = [each for each in elites if each.cell and each.cell[1]][:2] if kind == "cross" else elites[:1]
         if len(parents) < (2 if kind == "cross" else 1) or not (cell := parents[0].cell):
             return None
         others = [each for each in self._islands.grids[island].elites() if each not in parents]

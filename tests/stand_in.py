@@ -6,7 +6,6 @@ from concurrent.futures import Future
 
 from helpers import task_text
 from kernelqd.evaluators import Evaluation, Ratio, Roofline, SearchSpace, Timing
-from kernelqd.evaluators.backends.target import Target
 from kernelqd.evaluators.results import Coverage, Profile
 
 UNLOWERED = task_text("x.cumsum(1)") + "INSTRUCTIONS = 'Keep it short.'\n"
@@ -21,10 +20,10 @@ def measured(speed, cell=(0, 0, 0)):
 
 
 class StandIn:
-    target, hardware, capacity = Target(), "none", 2
+    hardware, capacity = "none", 2
 
-    def __init__(self, *_):
-        pass
+    def __init__(self, spec, config, targets):
+        self.target = targets[0]
 
     def submit(self, job):
         facts = {"SPEED": 1.0, "CELL": (0, 0, 0), "ERROR": None}

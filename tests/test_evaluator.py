@@ -121,7 +121,7 @@ def test_lower_precision_passes_where_it_is_allowed_and_the_baseline_may_use_it(
     with Evaluator(TaskSpec("test", task_text("x * 2") + line), EvalConfig(["eager"], **config)) as evaluator:
         assert evaluator.evaluate(Job(kernel("x * 2.001"), bars={})).status == "ok"
         assert evaluator.evaluate(Job(kernel("x * 2.1"), bars={})).status == "wrong"
-        assert evaluator._baselines[0]._precision == "high"
+        assert evaluator._bench.precision == "high"
 
 
 def verdict(task, change):
@@ -173,7 +173,7 @@ def test_an_output_that_is_rounding_error_is_no_task():
 
 def test_timed_calls_see_new_values_everywhere_and_the_evaluator_knows_which():
     task = Task(spec("x", args="x, t", inputs="torch.randn(cols, rows).T, torch.randint(9, (rows,))"))
-    feed, child = SlidingFeed(Draws(task), 5), SimpleNamespace(arena=bytearray(1 << 20))
+    feed, child = SlidingFeed(Draws(task), 5, 64), SimpleNamespace(arena=bytearray(1 << 20))
     views = [[slot.view(child.arena) for slot in call if isinstance(slot, Slot)] for call in feed.places()]
     seen = []
     for _ in range(2):

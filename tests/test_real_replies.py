@@ -35,6 +35,6 @@ def test_a_diagnosis_is_read():
 
 
 def test_new_guidance_is_read():
-    variant = variant_in(reply("gated_norm.guidance"), first_variant())
+    variant = variant_in(reply("gated_norm.guidance"), first_variant("cpu"))
     assert variant.note.startswith("strategies: All four kernels were right")
-    assert variant.sections["pitfalls"] == first_variant().sections["pitfalls"]
+    assert variant.sections["pitfalls"] == first_variant("cpu").sections["pitfalls"]

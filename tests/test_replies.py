@@ -85,7 +85,7 @@ def test_comments_and_layout_do_not_make_another_kernel():
 
 
 def test_only_the_guidance_sections_can_be_edited():
-    parent = Variant(None, "", first_variant().sections, id=1)
+    parent = Variant(None, "", first_variant("cpu").sections, id=1)
     reply = "<pitfalls>Mind tails.</pitfalls><rules>Cheat.</rules><why>Tails failed.</why>"
     assert variant_in(reply, parent) == Variant(
         1, "pitfalls: Tails failed.", parent.sections | {"pitfalls": "Mind tails."}

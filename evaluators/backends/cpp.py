@@ -60,7 +60,11 @@ class Cpp:
                 level, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
                 caches += [f"L{level} {size}"] if kind != "Instruction" else []
         extensions = " ".join(flag for flag in _flags() if re.match(r"avx|amx|fma|f16c|asimd|sve|bf16|i8mm", flag))
-        return f"Caches: {', '.join(caches) or 'unknown'}. Extensions: {extensions}. Compiler: {self.toolchain()}."
+        asked = [*compiler.find_compiler(), *compiler.flags(), "-###", "-xc++", "-c", os.devnull]
+        said = subprocess.run(asked, capture_output=True, text=True).stderr
+        core = re.search(r'(?:-march=|-mcpu=|-target-cpu" ")(?!native)([\w.-]+)', said)  # A VM's name hides it.
+        sizes = f"Core: {core[1] if core else 'unknown'}. Caches: {', '.join(caches) or 'unknown'}."
+        return f"{sizes} Extensions: {extensions}. Compiler: {self.toolchain()}."
 
     def guidance(self) -> str:
         return Path(__file__).with_name("cpp.md").read_text(encoding="utf-8")

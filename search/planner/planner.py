@@ -95,10 +95,14 @@ class Planner:
 
     def _has_stagnated(self, strategy: Strategy) -> bool:
         evidence, patience = self.plan.evidence[strategy.id], self._config.patience
-        if strategy.author == "llm":  # A kernel that is right has had its chance; a bug says little about an idea.
-            return evidence.stale >= (math.ceil(patience / 2) if evidence.best else patience)
-        is_hopeless = bool(evidence.candidates) and (evidence.measured or 0) < WORTH_BUILDING_ON * self.best
-        return is_hopeless or evidence.stale >= patience
+        if (
+            strategy.author == "rules"
+            and evidence.candidates
+            and self._rules.reached(strategy) < WORTH_BUILDING_ON * self.best
+        ):
+            return True
+        # A kernel that is right has had its chance, but a bug says little about an idea.
+        return evidence.stale >= (math.ceil(patience / 2) if evidence.best else patience)
 
     def _can_begin(self, strategy: Strategy) -> bool:
         """A refinement waits until its parent has ended and its author has seen how."""
@@ -114,14 +118,14 @@ class Planner:
         evidence, calibration = self.plan.evidence[strategy.id], self.calibrations[strategy.author]
         stalled = min(self._stalled, LONGEST_STALL)
         if strategy.author == "rules":
-            doubt = self._rules.doubt(strategy)
+            doubt, reached = self._rules.doubt(strategy), self._rules.reached(strategy)
         else:
-            doubt = LLM_DOUBT / math.sqrt(1 + self._effort[self._family(strategy)])
+            doubt, reached = LLM_DOUBT / math.sqrt(1 + self._effort[self._family(strategy)]), evidence.measured
         promise = (OPTIMISM + BOLDNESS * stalled) * doubt * FADING**evidence.stale + PRIORITY * (
             strategy.priority - 0.5
         )
-        if evidence.measured:
-            return promise + math.log(evidence.measured)
+        if reached:
+            return promise + math.log(reached)
         if strategy.target and (bar := bars.get(strategy.target, 0.0)) < WORTH_BUILDING_ON * strategy.predicted:
             promise += EMPTY_PULL * stalled * (0.5 if bar else 1)
         return promise + calibration.expected(strategy) + FAILURE * math.log(calibration.chance(strategy))

@@ -89,6 +89,10 @@ class Rules:
                 if abs(predicted / strategy.predicted - 1) > 0.01:
                     self._plan.save(strategy, predicted=predicted, base=best, start=kernel.id)
 
+    def reached(self, strategy: Strategy) -> float:
+        """The best fitness of its structure, which may have been found outside the plan."""
+        return best.fitness if (best := self._best.get(self._structure(strategy.recipe["schedule"]))) else 0.0
+
     def doubt(self, strategy: Strategy) -> float:
         """About the gain of its next attempt."""
         move = self.move_of(strategy) if strategy.state == "open" else None
