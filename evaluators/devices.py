@@ -25,7 +25,6 @@ class Device:
     name = "cpu"  # What a model is moved to.
     seen_as = "cpu"  # What its tensors say of themselves.
     is_apart = False  # Whether it has memory of its own.
-    replicas = 0  # Results to keep alive in a timed batch.
 
     def files(self) -> tuple[list[Path], list[Path]]:
         """What its driver must be able to read, and to write."""
@@ -58,6 +57,10 @@ class Device:
         """How many copies of a model take turns in a timed batch."""
         return 1
 
+    def results(self, output_bytes: int) -> int:
+        """How many of a timed batch's latest results stay alive, so that new ones go to other memory."""
+        return 0
+
     def recorded(self, batch: Callable[[], Any]) -> Callable[[], Any]:
         return batch
 
@@ -87,16 +90,16 @@ class Mirror(Device):
         end = max((each.offset + each.size for each in tree_leaves(calls) if isinstance(each, Slot)), default=0)
         size = -(-(end + GUARD_BYTES) // ALIGNMENT) * ALIGNMENT
         used = sum(each.size for each in tree_leaves(calls[0]) if isinstance(each, Slot))
-        self.replicas = min(len(calls), 1 + -(-2 * self._cache // max(used, 1)), max(2, 8 * self._cache // size))
+        self._has_values, replicas = False, min(len(calls), self._to_outgrow(used), max(2, 8 * self._cache // size))
         self._host = torch.frombuffer(arena, dtype=torch.uint8, count=size)
-        self._memory = torch.empty((self.replicas, size), dtype=torch.uint8, device=self.name)
+        self._memory = torch.empty((replicas, size), dtype=torch.uint8, device=self.name)
         storage = self._memory.untyped_storage()
 
         def view(slot: Slot, start: int) -> Tensor:
             part = storage[start + slot.offset : start + slot.offset + slot.size]
             return torch.empty(0, dtype=slot.dtype, device=self.name).set_(part, 0, slot.shape, slot.strides)
 
-        starts = (number % self.replicas * size for number in range(len(calls)))
+        starts = (number % replicas * size for number in range(len(calls)))
         return [
             tree_map_only(Slot, lambda slot, s=s: view(slot, s), call) for s, call in zip(starts, calls, strict=True)
         ]
@@ -108,6 +111,7 @@ class Mirror(Device):
             self._memory.fill_(POISON)
             self._hold_back()
         self._memory.copy_(values)
+        self._has_values = True
         if not is_checked:
             torch.zeros(2 * self._cache, dtype=torch.uint8, device=self.name)
             self.synchronize()
@@ -128,7 +132,13 @@ class Mirror(Device):
         return self._exposed.data_ptr()
 
     def models(self, weight_bytes: int) -> int:
-        return 1 if weight_bytes < SMALL_WEIGHTS else min(MOST_MODELS, 1 + -(-2 * self._cache // weight_bytes))
+        return 1 if weight_bytes < SMALL_WEIGHTS else min(MOST_MODELS, self._to_outgrow(weight_bytes))
+
+    def results(self, output_bytes: int) -> int:
+        return self._to_outgrow(output_bytes)
+
+    def _to_outgrow(self, size: int) -> int:
+        return 1 + -(-2 * self._cache // max(size, 1))
 
     def _hold_back(self) -> None: ...
 
@@ -140,7 +150,15 @@ class Cuda(Mirror):
         super().__init__("cuda", cache)
 
     def files(self) -> tuple[list[Path], list[Path]]:
-        readable = ("/sys", "/proc/driver", "/proc/sys/vm", "/proc/devices", "/proc/modules", "/opt/rocm")
+        readable = (
+            "/sys",
+            "/proc/driver",
+            "/proc/sys/vm",
+            "/proc/devices",
+            "/proc/modules",
+            "/opt/rocm",
+            "/opt/nvidia",
+        )
         # The driver names its threads through /proc, and fails to start if it may not.
         writable = ("/proc/self/task", "/dev/kfd", "/dev/dri", "/dev/dxg")
         return list(map(Path, readable)), [*map(Path, writable), *Path("/dev").glob("nvidia*")]
@@ -158,6 +176,8 @@ class Cuda(Mirror):
     def recorded(self, batch: Callable[[], Any]) -> Callable[[], Any]:
         if not self._graphs:
             return batch
+        if not self._has_values:  # A label that is garbage would trip an assertion.
+            self.upload()
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         self.synchronize()
         with torch.cuda.stream(stream):

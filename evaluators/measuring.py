@@ -10,7 +10,7 @@ from statistics import median
 
 import torch
 
-from ..conf import EvalConfig, RunError
+from ..conf import EvalConfig, RunError, UsageError
 from ..runtime.compiler import cache_folder
 from ..tasks.draws import tensors_in
 from ..tasks.task import Task
@@ -37,6 +37,8 @@ class Measuring:
         self._workloads = [Workload(each, tolerance, config.allow_constant_output) for each in task.workloads()]
         self._trials = [trial for workload in self._workloads for trial in workload.trials]
         self._trials += unseen_trials(self._workloads[0].trials, tolerance)
+        if config.cuda_graphs and any(each.oracle.changed_weights for each in self._workloads):
+            raise UsageError("eval.cuda_graphs cannot time a reference that changes its weights.")
         compiles = "compile" in config.baselines
         self._baselines = [Baselines(each, bench.trusted, bench.precision, compiles) for each in self._workloads]
         self._has_nsight = bool(config.nsight and bench.target.gpu and nsight.command(Path()))
@@ -74,6 +76,11 @@ class Measuring:
             notes.append(
                 "It is faster than the machine's peaks allow for the reference's work, and passed a timing with "
                 "every result kept: it skips work that the result does not need."
+            )
+        if kernel.is_apart and not all(each.slides for each in self._workloads):
+            notes.append(
+                "Each timed call of this task needs inputs of its own, so its batches are short. On a GPU that makes "
+                "times too long, and speed-ups too near 1."
             )
         evaluation = Evaluation("ok", "", cell, timings, profile, coverage, tuple(notes))
         bars = job.bars or {}

@@ -95,7 +95,7 @@ class Unmeasured:
         assert self._bench.target.arch
         profile, arch = rehearsed.profile, self._bench.target.arch.name
         said = [f"It was built for {arch} at the task's sizes."] if profile.launches else []
-        if rehearsed.cut_short:
+        if rehearsed.cut_short and rehearsed.cut_short != excuse:
             said.append(f"Its `forward` was not followed to the end: {rehearsed.cut_short}.")
         if coverage:
             where = "in Triton's interpreter" if profile.launches else "on the CPU"

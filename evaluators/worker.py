@@ -217,12 +217,12 @@ class Worker:
             self._forward(*inputs)
             self._device.synchronize()
 
-    def arm(self, calls: list[list[Any]], has_state: bool) -> None:
+    def arm(self, calls: list[list[Any]], has_state: bool, output_bytes: int) -> None:
         """Get ready to be timed on these arguments, whose values have not been written yet."""
         own = named_weights(self._model)
         weights = {place: own[place] for place in self._places.values()}
         count = 1 if has_state else self._device.models(sum(each.nbytes for each in tensors_in(weights)))
-        self._calls = self._kept = []
+        self._calls, self._kept, self._results = [], [], self._device.results(output_bytes)
         self._recent.clear()
         others = [self._load(self._new_model(), weights) for _ in range(min(count, len(calls)) - 1)]
         forwards = [self._forward, *(torch.compile(m, dynamic=False) if self._is_compiled else m for m in others)]
@@ -250,7 +250,7 @@ class Worker:
 
     def _loop(self, count: int, keep: set[int]) -> list[Any]:
         self._device.release()
-        kept, recent = [], collections.deque(maxlen=self._device.replicas)
+        kept, recent = [], collections.deque(maxlen=self._results)
         self._kept = kept
         for i, (forward, inputs) in enumerate(self._calls[:count]):
             result = forward(*inputs)

@@ -51,6 +51,7 @@ class Workload:
         self.is_slow = self.rough_seconds > SLOW_CALL
         self.flops, self.operator = counting.flops, counting.kind
         self.bytes = sum(each.nbytes for each in tensors_in([plain.inputs, self.oracle.weights, outputs]))
+        self.output_bytes = sum(each.nbytes for each in tensors_in(outputs))
         self.slides = self._can_slide()
 
     def _can_slide(self) -> bool:

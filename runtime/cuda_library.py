@@ -15,7 +15,6 @@ from . import nvrtc
 from .compiler import as_macros, publish
 
 Dims = tuple[int, ...]
-DEFAULT_SHARED = 48 << 10  # More needs asking for.
 
 
 def _pointer(tensor: torch.Tensor | None) -> np.uint64:
@@ -61,6 +60,7 @@ class Library:
     def __init__(self, source: str, defines: tuple[tuple[str, str], ...]) -> None:
         self._source, self._defines = source, defines
         self._functions: dict[tuple[int, str], Any] = {}
+        self._granted: dict[tuple[int, str], int] = {}
         self._modules: dict[int, Any] = {}
 
     def __getattr__(self, name: str) -> Kernel:
@@ -78,7 +78,8 @@ class Library:
     def launch(self, name: str, grid: Dims, block: Dims, shared: int, values: list[Any]) -> None:
         device = torch.cuda.current_device()
         function = self._functions.get((device, name)) or self._load(device, name)
-        if shared > DEFAULT_SHARED:
+        if shared > self._granted.get((device, name), 0):  # Past 48 KiB, with the static part, it must be asked for.
+            self._granted[device, name] = shared
             driver = nvrtc.cupy_cuda().driver
             driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
         stream = torch._C._cuda_getCurrentRawStream(device)  # As Triton does: the public call takes microseconds.

@@ -51,8 +51,13 @@ class DropIn(nn.Module):
 
     def _is_at_home(self, args: tuple[Any, ...]) -> bool:
         """A kernel that does not look would take a pointer to another device's memory."""
-        first = args[0] if args else None
-        return not isinstance(first, torch.Tensor) or first.is_cpu == (self.kernel_device == "cpu")
+        if not (args and isinstance(first := args[0], torch.Tensor)):
+            return True
+        return (
+            first.is_cpu
+            if self.kernel_device == "cpu"
+            else first.is_cuda and first.get_device() == torch.cuda.current_device()
+        )
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
         _unbind(self)
@@ -80,10 +85,12 @@ class _Binding:
         self._packed_from: list[tuple[torch.Tensor, int]] = []
         if not all(weight.device.type == model.kernel_device for weight in weights.values()):
             return
+        if model.kernel_device == "cuda" and not torch.cuda.is_available():
+            return
         try:
             with torch.random.fork_rng(devices=[]), torch.no_grad():
                 kernel = type(model).kernel_class(*args, **kwargs).eval()
-                kernel = move(kernel, next((weight.device for weight in weights.values()), "cpu"))
+                kernel = move(kernel, next((weight.device for weight in weights.values()), model.kernel_device))
                 places = match_weights({name: weight.shape for name, weight in weights.items()}, kernel)
                 for name, place in places.items():
                     _holder(kernel, place)[place.rpartition(".")[2]] = weights[name]

@@ -106,6 +106,15 @@ def test_a_product_in_bfloat16_is_right_and_tiled(backend, arch, uses):
     assert bool(evaluation.coverage) == (backend == "triton")
 
 
+def test_what_only_a_real_gpu_could_answer_is_not_held_against_a_kernel():
+    asks = "n = torch.cuda.get_device_properties(0).L2_cache_size\nreturn x * 2"
+    moves = "return x.to(0) * torch.full((), 2.0, device=torch.cuda.current_device()).cuda()"
+    with Evaluator(spec("x * 2"), EAGER, choose_targets("cuda")[0]) as evaluator:
+        excused, checked = (evaluator.evaluate(Job(kernel(body))) for body in (asks, moves))
+    assert (excused.status, "asks the GPU for its L2_cache_size" in excused.reason) == ("unmeasured", True)
+    assert (checked.status, "right values on the CPU" in checked.reason) == ("unmeasured", True), checked.reason
+
+
 def triton_kernel(expression, decorator=""):
     top = f"""
         {decorator}
@@ -255,3 +264,20 @@ def test_a_cluster_uses_every_gpu_and_profiles_elites(mirrored):
         elite, loser = (each.result() for each in futures)
     assert len(used) == 2
     assert (elite.profile.feedback, loser.profile.feedback) == (("Nsight Compute on f: time 9 ns",), ()), elite.notes
+
+
+def test_load_inline_runs_on_the_cpu():
+    source = """#include <Python.h>
+        static PyObject* two(PyObject*, PyObject*) { return PyLong_FromLong(2); }
+        static PyMethodDef methods[] = {{"two", two, METH_NOARGS}, {}};
+        static PyModuleDef own = {PyModuleDef_HEAD_INIT, "own", nullptr, -1, methods};
+        #define NAMED(name) PyInit_##name
+        #define INIT(name) NAMED(name)
+        PyMODINIT_FUNC INIT(TORCH_EXTENSION_NAME)() { return PyModule_Create(&own); }
+    """  # PyTorch's own headers take most of a minute to compile.
+    top = "from torch.utils.cpp_extension import load_inline\n"
+    top += f"own = load_inline('own', {source!r}, no_implicit_headers=True)"
+    evaluation = evaluated(spec("x * 2"), kernel("x * own.two()", top=top), "cpp")
+    assert (evaluation.status, evaluation.profile and evaluation.profile.launches) == ("ok", ("two",)), (
+        evaluation.reason
+    )

@@ -73,12 +73,9 @@ def build(unit: Unit, scratch: Path, arch: Architecture | None) -> tuple[Path, l
         os.environ["PATH"] = os.pathsep.join([*([str(ninja.parent)] if ninja else []), os.environ.get("PATH", "")])
         os.environ["TORCH_CUDA_ARCH_LIST"] = f"{arch.name[3:-1]}.{arch.name[-1]}" if arch else ""
         cpp_extension._import_module_from_library = lambda *_: None  # Loading it would run the candidate's code.
+        cpp_extension._run_ninja_build = lambda *_, **__: _run_ninja_file(scratch)
         given["extra_cuda_cflags"] = flags
-        try:
-            cpp_extension.load_inline(NAME, **given, build_directory=str(scratch))
-        except RuntimeError as error:
-            lines = [line for line in str(error).splitlines() if " -isystem " not in line]  # Not the commands.
-            raise compiler.BuildError("\n".join(lines)) from None
+        cpp_extension.load_inline(NAME, **given, build_directory=str(scratch))
         binary = scratch / f"{NAME}.so"
     assembler = [str(nvcc), "-cubin", f"-arch={arch and arch.name}", "-Xptxas=-v", "-o", "report.cubin"]
     reports = [
@@ -86,6 +83,12 @@ def build(unit: Unit, scratch: Path, arch: Architecture | None) -> tuple[Path, l
         for ptx in sorted(scratch.glob("*.ptx"))[:1]
     ]
     return binary, reports
+
+
+def _run_ninja_file(folder: Path) -> None:
+    """Ninja itself would put each command in a process group of its own, out of the watchdog's reach."""
+    for command in compiler.run(["ninja", "-t", "commands"], folder).splitlines():
+        compiler.run(["/bin/sh", "-c", command], folder)
 
 
 def attach(presence: Presence) -> None:

@@ -40,7 +40,7 @@ class Checker:
         self._alive: collections.deque[list[Remote]] = collections.deque(maxlen=RECENT_RESULTS - 1)
         self._accepted: dict[int, dict[str, Any]] = {}
         self._calls, self._seconds = 0, 0.0
-        self.operators: list[str] = []  # Those of the first trial's call.
+        self.operators: list[str] = []  # Those of the second call. The first may set things up.
         self.excuse: str | None = None  # Why some trials could not be run without a GPU.
 
     def check(self, trials: Sequence[Trial], repeats: int = MOST_REPEATS, seconds: float = math.inf) -> Coverage:
@@ -87,7 +87,7 @@ class Checker:
         with distrusting():
             overrun, operators = answer["overrun"], [str(name) for name in answer["operators"]]
             outputs, inputs = read_result(answer["output"], "output"), read_result(answer["inputs"], "input")
-        if self._calls == 1:
+        if self._calls <= 2:
             self.operators = operators
         if overrun or not writer.guards_are_intact:
             raise Refusal("wrong", f"It wrote out of bounds, {overrun or 'next to an input'}.")

@@ -94,7 +94,8 @@ class Race:
                 break
 
     def _most_separate_calls(self) -> int:
-        return max(1, min(MOST_CALLS, SEPARATE_BYTES // max(1, self._workload.bytes)))
+        most = SEPARATE_BYTES * (4 if self._sides[KERNEL].is_apart and not self._workload.slides else 1)
+        return max(1, min(MOST_CALLS, most // max(1, self._workload.bytes)))
 
     def _batch(self, name: str, feed: Feed, count: int, samples: int, keep_all: bool = False) -> float:
         side, oracle = self._sides[name], self._workload.oracle
@@ -103,7 +104,7 @@ class Race:
         with blaming(inputs) if name == KERNEL else as_machine_fault():
             side.adopt(oracle)
             if side.feed is not feed:
-                side.request("arm", feed.places(), bool(oracle.changed_weights))
+                side.request("arm", feed.places(), bool(oracle.changed_weights), self._workload.output_bytes)
                 side.feed = feed
             feed.write(writer := Writer(side.process.arena))  # The last thing before the clock starts.
             if side.is_apart:

@@ -4,6 +4,7 @@ Its tensors are real ones on the CPU, so that Triton's interpreter and data-depe
 """
 
 import contextlib
+import os
 from types import SimpleNamespace
 from typing import Any
 
@@ -31,12 +32,18 @@ class Disguise(TorchFunctionMode):
         if func is Tensor.cuda:
             return args[0]
         if func is Tensor.to:
-            args = tuple(map(_on_cpu, args))
+            args = (*map(_on_cpu, args[:2]), *args[2:])
         return func(*args, **kwargs | {name: _on_cpu(kwargs[name]) for name in kwargs.keys() & {"device"}})
 
 
 def _on_cpu(value: Any) -> Any:
-    return "cpu" if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
+    is_gpu = type(value) is int or (isinstance(value, str | torch.device) and str(value).startswith("cuda"))
+    return "cpu" if is_gpu else value
+
+
+class _Partial(SimpleNamespace):
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name) if name.startswith("__") else Unchecked(f"it asks the GPU for its {name}")
 
 
 class Absent(Device):
@@ -48,10 +55,10 @@ class Absent(Device):
         self._arch = arch
 
     def start(self, precision: str, graphs: bool) -> None:
-        arch = self._arch
+        os.environ["CUDA_VISIBLE_DEVICES"], arch = "", self._arch
         major, minor = (9, 4) if arch.is_amd else divmod(int(arch.name.removeprefix("sm_")), 10)
         limits = {"shared_memory_per_block_optin": arch.shared, "max_threads_per_multi_processor": arch.threads}
-        facts = SimpleNamespace(name=arch.name, major=major, minor=minor, warp_size=arch.warp, **limits)
+        facts = _Partial(name=arch.name, major=major, minor=minor, warp_size=arch.warp, **limits)
         facts.multi_processor_count = 8  # Any number must give right results, and few are quick to interpret.
         answers = {
             "is_available": True,
@@ -62,11 +69,12 @@ class Absent(Device):
             "get_device_name": arch.name,
             "get_device_capability": (major, minor),
             "get_device_properties": facts,
-            "current_stream": SimpleNamespace(cuda_stream=0, synchronize=lambda: None),
+            "current_stream": _Partial(cuda_stream=0, synchronize=lambda: None),
+            "is_current_stream_capturing": False,
         }
         for name, answer in answers.items():
             setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
-        torch.cuda.device = torch.cuda.device_of = contextlib.nullcontext  # pyright: ignore
+        torch.cuda.device = torch.cuda.device_of = torch.cuda.stream = contextlib.nullcontext  # pyright: ignore
         torch.cuda.Stream = torch.cuda.Event = torch.cuda.CUDAGraph = _needs_device  # pyright: ignore
         Disguise().__enter__()
 

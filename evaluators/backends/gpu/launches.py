@@ -56,11 +56,22 @@ def timed(presence: Presence, call: Callable[[], Any]) -> tuple[Any, float]:
 
 def attach_triton(presence: Presence, arch: Architecture) -> None:
     os.environ["TRITON_CACHE_DIR"] = str(presence.workshop)
+    os.environ["TRITON_INTERPRET"] = str(int(presence.role == "interpret"))
+    from triton.runtime import autotuner, cache, driver, jit
+
+    def put(self: Any, data: Any, filename: str, binary: bool = True) -> str:
+        """Triton's own renames across folders, which Landlock forbids before Linux 5.19."""
+        (file := Path(self.cache_dir, filename)).write_bytes(data if isinstance(data, bytes) else str(data).encode())
+        return str(file)
+
+    def unprobed(*args: Any, real: Any = autotuner.Autotuner._bench, **kwargs: Any) -> Any:
+        """What the autotuner allocates and clears is not the kernel's."""
+        with torch._C._DisableTorchDispatch():
+            return real(*args, **kwargs)
+
+    cache.FileCacheManager.put, autotuner.Autotuner._bench = put, unprobed
     if presence.role == "run":
         return
-    os.environ["TRITON_INTERPRET"] = str(int(presence.role == "interpret"))
-    from triton.runtime import driver, jit
-
     driver.set_active(_StandInDriver(presence, arch))  # pyright: ignore
     if presence.role == "interpret":
         mend_interpreter()
