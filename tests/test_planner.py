@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+import time
 from dataclasses import replace
 
 import pytest
@@ -172,7 +173,7 @@ def test_what_paid_reaches_the_next_runs_plan_unless_memory_is_off(search, cli, 
     for folder, more, is_told in [("on", [], True), ("off", ["memory.enabled=false"], False)]:
         with FakeLlm(Valley(VALLEY)) as server:
             search(server, *options, *more, folder=folder)
-        assert ("5.71 times the speed of its starting point. Do tile." in "".join(server.prompts)) == is_told
+        assert ("5.71 times the speed that it had to beat. Do tile." in "".join(server.prompts)) == is_told
     assert len({each["run"] for each in cli("memory", "--json").json}) == 2
     assert cli("memory", "--reset", "--json").json == []
     assert cli("memory", "--add", shared, "--json").json == cli("memory", "--add", shared, "--json").json == lessons
@@ -261,3 +262,13 @@ def test_any_reply_leaves_a_sound_tree(edits, noise, cut):
         assert plan.strategies == before
     assert sorted(each.id for _, each in Plan(db).walk()) == list(plan.strategies)
     assert all(0 < each.predicted < 1e7 for each in plan.strategies.values())
+
+
+def test_the_bandit_keeps_to_its_share_while_the_planner_waits_for_the_model(search):
+    def answer(request):
+        time.sleep(0.3 if is_planning(prompt_of(request)) else 0.02)
+        return Valley([insert("polish", 2)])(request)
+
+    with FakeLlm(answer) as server:
+        search(server, "budget.evaluations=11", *QUIET, "search.patience=99", "llm.concurrency=4")
+    assert [bool(each["strategy"]) for each in search.inspect("candidates")[1:]].count(False) == 2

@@ -8,6 +8,7 @@ from kernelqd.evaluators.evaluator import Evaluator
 from kernelqd.mutators.llm.guidance import first_variant, variant_in
 from kernelqd.mutators.llm.reply import diagnosis_in, kernel_in, summary_of
 from kernelqd.runtime.compiler import cpu_facts
+from kernelqd.search.planner.edits import edits_in
 from kernelqd.tasks import read_task
 
 EXAMPLES = ROOT / "examples"
@@ -38,3 +39,18 @@ def test_new_guidance_is_read():
     variant = variant_in(reply("gated_norm.guidance"), first_variant("cpu"))
     assert variant.note.startswith("strategies: All four kernels were right")
     assert variant.sections["pitfalls"] == first_variant("cpu").sections["pitfalls"]
+
+
+def test_a_plan_and_its_revision_are_read():
+    assert [(edit.id, edit.parent) for edit in edits_in(reply("splade.plan"))][:2] == [
+        ("fused", None),
+        ("strassen", "fused"),
+    ]
+    assert [edit.op for edit in edits_in(reply("splade.revision"))] == [
+        "update",
+        "prune",
+        "update",
+        "update",
+        "insert",
+        "insert",
+    ]

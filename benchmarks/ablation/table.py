@@ -1,0 +1,103 @@
+"""Every kernel that synthesis can write for a task, over a thinned list of settings, with its real measurement."""
+
+import csv
+import itertools
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from statistics import median
+
+from kernelqd.mutators.synthesis import Schedule, Structures
+from kernelqd.tasks import TaskSpec, read_task
+
+FOLDER = Path(__file__).with_name("tables")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# They span the limits: the caches, memory, the call itself and arithmetic.
+TASKS = {
+    "softmax": ("softmax", {}),
+    "add_rmsnorm_small": ("add_rmsnorm", {"rows": 8}),
+    "linear_silu": ("linear_silu", {}),
+    "cross_entropy": ("cross_entropy", {"rows": 256}),
+    "swiglu_large": ("swiglu", {"rows": 1024, "cols": 4096}),
+    "gated_norm": (str(EXAMPLES / "gated_norm.py"), {}),
+}
+# The whole space has thousands of kernels a task. These values were chosen before any was measured.
+KEPT = {
+    "UNROLL": [1, 2, 4],
+    "CHUNK": [1024, 8192],
+    "GRAIN": [1, 16],
+    "AHEAD": [128, 512],
+    "TILE_ROWS": [2, 4, 6, 12],
+    "TILE_VECTORS": [1, 2, 4],
+    "BLOCK_TILES": [4, 16],
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    structure: str
+    setting: str
+    program: str  # The same for kernels that compile to the same thing.
+    cell: str
+    speedups: str  # Over eager, from one evaluation each.
+    microseconds: float
+    bound_share: float
+    bottleneck: str
+
+    @property
+    def figures(self) -> list[float]:
+        return list(map(float, self.speedups.split()))
+
+    @property
+    def speedup(self) -> float:
+        return median(self.figures)
+
+
+def task_spec(name: str) -> TaskSpec:
+    return read_task(*TASKS[name])
+
+
+def schedules(structures: Structures) -> dict[str, Schedule]:
+    """One for each distinct kernel file, by name."""
+    every, found = [structures.schedule()], {}
+    for schedule in every:
+        every += [each for each in schedule.neighbours() if each not in every]
+        found.setdefault(structures.source(schedule), schedule)
+    return {str(schedule): schedule for source, schedule in found.items() if source}
+
+
+def sources(structures: Structures) -> dict[str, str]:
+    """Each structure at its first setting, and the reference, by name."""
+    named = {name: structures.source(schedule) for name, schedule in schedules(structures).items()}
+    return {"reference": structures.seeds()[1].source} | named
+
+
+def settings(params: dict[str, int]) -> Iterator[dict[str, int]]:
+    for values in itertools.product(*(KEPT[name] for name in params)):
+        yield dict(zip(params, values, strict=True))
+
+
+def spelled(params: dict[str, int]) -> str:
+    return " ".join(f"{name}={value}" for name, value in params.items())
+
+
+def read_rows(name: str) -> dict[tuple[str, str], Row]:
+    if not (file := FOLDER / f"{name}.csv").exists():
+        return {}
+    with file.open(newline="") as lines:
+        rows = [Row(*(each.type(line[each.name]) for each in fields(Row))) for line in csv.DictReader(lines)]
+    return {(row.structure, row.setting): row for row in rows}
+
+
+def write_rows(name: str, rows: dict[tuple[str, str], Row]) -> None:
+    with (draft := FOLDER / f"{name}.draft").open("w", newline="") as file:
+        writer = csv.DictWriter(file, [each.name for each in fields(Row)], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(asdict(rows[key]) for key in sorted(rows))
+    draft.replace(FOLDER / f"{name}.csv")
+
+
+def read_machine(name: str) -> dict:
+    """The hardware that the table was recorded on, and the task's rooflines there."""
+    return json.loads((FOLDER / f"{name}.json").read_text())
