@@ -90,7 +90,7 @@ class Memory:
             if is_new:
                 db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 db.execute(f"PRAGMA user_version = {FORMAT}")
-                db.execute(f"CREATE TABLE lessons ({_TABLE}, PRIMARY KEY (run, strategy)) STRICT")
+                db.execute(f"CREATE TABLE lessons ({_TABLE}, PRIMARY KEY (run, strategy))")
             yield db
 
     @contextlib.contextmanager
@@ -109,5 +109,5 @@ class Memory:
                     raise sqlite3.DatabaseError("it is from a newer kernelqd")
                 yield db, not tables
                 db.execute("COMMIT")
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, UnicodeError) as error:
             raise UsageError(f"The memory file {self.file} cannot be used, and was left as it is: {error}.") from None

@@ -21,7 +21,7 @@ def print_plan(store: Store, json: bool) -> None:
         print_json([_row(plan, each) for each in plan.strategies.values()])
         return
     if not plan.strategies:
-        say("This run has no plan: it has had nothing for synthesis or an LLM to plan with, or search.plan_share=0.")
+        say("This run has no plan. That takes timings, synthesis or an LLM, and a search.plan_share above 0.")
         return
     shown = _worth_showing(plan)
     top = max(plan.evidence[number].measured or 0.0 for number in shown) or 1.0

@@ -43,8 +43,9 @@ class Loop:
         self._programs = store.programs()
         for candidate in store.comparable():
             self._tell(candidate)
-        with store.atomic():
-            selection.settle()
+        if not budget.reached():  # A run that cannot go on keeps its plan as it is.
+            with store.atomic():
+                selection.settle()
         for call in store.transcript.unused() if calls else ():
             self._use(call)
 

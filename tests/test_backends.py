@@ -1,14 +1,17 @@
 """One contract over all back ends, and what the GPU ones do where there is no GPU."""
 
 import contextlib
+import importlib
 import re
 import shutil
 import textwrap
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
+import torch
 from fake_llm import FakeLlm
-from helpers import CASES, ROOT, kernel, spec, task_text
+from helpers import CASES, ROOT, eventually, kernel, spec, task_text
 from kernelqd.conf import Config, EvalConfig, UsageError
 from kernelqd.evaluators import Job
 from kernelqd.evaluators.backends import choose_targets, extension, load_backend, target
@@ -17,10 +20,11 @@ from kernelqd.evaluators.backends.gpu.code import Code
 from kernelqd.evaluators.backends.target import ARCHITECTURES, Gpu, Target
 from kernelqd.evaluators.cluster import LocalCluster
 from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.export import write_package
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks import TaskSpec, read_task
 from kernelqd.tasks.task import Task
-from stand_in import StandIn
+from stand_in import StandIn, measured
 
 EAGER = EvalConfig(["eager"])
 SOFTMAX = spec("(x * self.scale).softmax(-1)", init="self.scale = cols", sizes="rows = 3\ncols = 48\nscale = 0.5")
@@ -115,6 +119,20 @@ def test_what_only_a_real_gpu_could_answer_is_not_held_against_a_kernel():
     assert (checked.status, "right values on the CPU" in checked.reason) == ("unmeasured", True), checked.reason
 
 
+def test_the_processes_that_a_triton_kernel_starts_are_counted_and_end_with_it():
+    top = "import subprocess, time\nfor _ in range(200):\n    subprocess.run('sleep 77 &', shell=True)\ntime.sleep(5)\n"
+    with Evaluator(spec("x * 2"), EAGER, choose_targets("triton")[0]) as evaluator:
+        refusal = evaluator.build(kernel("x * 2", top=top))
+        assert (refusal.status, "threads" in refusal.reason) == ("rejected", True)
+        assert eventually(lambda: not any(b"sleep\x0077" in command(each) for each in Path("/proc").glob("[0-9]*")))
+
+
+def command(process):
+    with contextlib.suppress(OSError):
+        return (process / "cmdline").read_bytes()
+    return b""
+
+
 def triton_kernel(expression, decorator=""):
     top = f"""
         {decorator}
@@ -181,6 +199,20 @@ def test_an_unmeasured_search_shows_no_speed_and_is_measured_when_resumed_with_a
     after = [each["status"] for each in cli("inspect", run, "candidates", "--json").json]
     assert after == [each.replace("unmeasured", "ok") for each in before]
     assert "no such GPU" in cli("resume", run).err
+
+
+@pytest.mark.parametrize("backend", ["triton", "cuda"])
+def test_an_exported_gpu_kernel_falls_back_on_the_cpu(backend, tmp_path, monkeypatch):
+    source = Structures(Task(SOFTMAX), choose_targets(backend)[0]).seeds()[0].source
+    write_package(tmp_path / "out", f"fast_{backend}", SOFTMAX, source, replace(measured(2), kind="gpu"), "a test")
+    monkeypatch.syspath_prepend(tmp_path / "out")
+    package, x = importlib.import_module(f"fast_{backend}"), torch.randn(3, 48)
+    with torch.no_grad():
+        assert torch.equal(package.ModelNew(0.5)(x), (x * 0.5).softmax(-1))
+    assert (
+        package.ModelNew.kernel_device,
+        (tmp_path / "out" / package.__name__ / "_runtime/include/gpu.cuh").exists(),
+    ) == ("cuda", True)
 
 
 def h100(number, name="H100"):

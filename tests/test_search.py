@@ -16,6 +16,7 @@ from helpers import KERNELQD, descendants, eventually, is_alive, kernel, task_te
 from kernelqd.archive import Store
 from kernelqd.cli.describe import print_result
 from kernelqd.evaluators import Evaluation, Ratio, Timing
+from stand_in import StandIn
 
 QUICK = "eval.baselines=[eager]"
 TASK = "from gates import gate\n" + task_text(
@@ -72,6 +73,16 @@ def test_resume_continues_to_the_total(story, cli):
     assert [each["status"] for each in after].count("ok") == 15
     assert {"synthesis", "reference"} <= {each["mutator"] for each in after}
     assert "evaluations: 15" in (story["run"] / "config.yaml").read_text()
+
+
+def test_the_plan_has_measurements_and_a_resume_with_no_budget_left_keeps_it(story, cli, tmp_path, monkeypatch):
+    run = shutil.copytree(story["run"], tmp_path / "run")
+    plan = cli("inspect", run, "plan", "--json").json
+    assert any(each["parent"] and each["predicted"] and each["measured"] for each in plan)
+    monkeypatch.setattr(StandIn, "hardware", cli("inspect", run, 1, "--json").json["evaluation"]["hardware"])
+    monkeypatch.setattr("kernelqd.search.run.LocalCluster", StandIn)
+    assert cli("resume", run).status == 0
+    assert cli("inspect", run, "plan", "--json").json == plan
 
 
 def test_inspect_shows_one_candidate(story, cli):

@@ -41,7 +41,10 @@ def artefact(unit: Unit, arch: Architecture | None) -> Path:
 
 def readable() -> list[Path]:
     programs = [each.resolve() for each in (_find_ninja(), find_nvcc()) if each]
-    toolkit = [nvcc.resolve().parents[1]] if (nvcc := find_nvcc()) else []
+    homes = [nvcc.resolve().parents[1]] if (nvcc := find_nvcc()) else []  # It might be a user's home folder.
+    toolkit = [
+        each for home in homes for name in ("bin", "include", "lib*", "nvvm", "targets") for each in home.glob(name)
+    ]
     return [Path(sysconfig.get_path("include")), *programs, *toolkit]
 
 

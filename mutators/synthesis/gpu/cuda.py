@@ -21,7 +21,7 @@ class CudaFunction(VectorFunction):
         way = schedule.reduction_of(kernel, is_main) if kernel.reduced is not None else None
         self._splits = way == "split" and self._is_rows
         is_short = bool(self.outer) and kernel.size([kernel.last]) < SHORT_ROW
-        self._by_warp = is_short if way is None else is_main and schedule.team == "warp" and not self._splits
+        self._by_warp = is_short if way is None else schedule.is_by_warp(kernel, is_main) and not self._splits
         self._online = shifted_sums(kernel) if way == "online" else {}
         self._passes = passes(kernel, self._online) if way else []
         self._partials = [term for each in self._passes for term in each.reductions] if self._splits else []

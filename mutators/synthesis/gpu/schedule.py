@@ -46,10 +46,15 @@ class GpuSchedule(Schedule):
     }
 
     def others(self) -> list["Schedule"]:
-        return [replace(self, team="warp", memory="stream")]
+        return [replace(self, team="warp", memory="stream"), replace(self, reduction="looped", vector=False)]
 
     def words(self) -> list[str]:
-        return [self.reduction, *["a warp a row"] * (self.team == "warp"), *["stream"] * (self.memory == "stream")]
+        way = [self.reduction] * (self.reduction != "resident")
+        return [*way, *["a warp a row"] * (self.team == "warp"), *["stream"] * (self.memory == "stream")]
+
+    def is_by_warp(self, kernel: Kernel, is_main: bool) -> bool:
+        """A kernel beside the main one follows the choice only if a warp is enough for its rows."""
+        return self.team == "warp" and (is_main or kernel.size([kernel.reduced or 0]) <= MOST_FOR_A_WARP)
 
     def reduction_of(self, kernel: Kernel, is_main: bool) -> Reduction:
         """The choice, or the nearest that suits the kernel at the task's sizes."""
