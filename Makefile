@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Python compiles what is imported as it goes. Only Triton needs it done ahead, since sandboxes cannot write.
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 # PyTorch's version of CUDA. A build for the CPU has none, and CUDA kernels are then built with the newest.
 CUDA_MAJOR := import torch; print((torch.version.cuda or "13").partition(".")[0])
 
@@ -32,6 +34,7 @@ setup: .venv/installed
 		"kernelqd needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	@echo "Installing kernelqd and PyTorch into .venv; this takes a few minutes."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[cuda$$($(BIN)/python -c '$(CUDA_MAJOR)')]"
+	$(INSTALL) torch numpy
+	$(INSTALL) --editable ".[dev,cuda$$($(BIN)/python -c '$(CUDA_MAJOR)')]"
+	@$(BIN)/python -m compileall -q -j0 .venv/lib/*/site-packages/triton || true
 	@touch $@

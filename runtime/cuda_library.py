@@ -1,5 +1,6 @@
 """CUDA source as an object whose attributes are its kernels. CuPy launches them on PyTorch's memory and stream."""
 
+import importlib
 import json
 import operator
 import tempfile
@@ -80,13 +81,13 @@ class Library:
         function = self._functions.get((device, name)) or self._load(device, name)
         if shared > self._granted.get((device, name), 0):  # Past 48 KiB, with the static part, it must be asked for.
             self._granted[device, name] = shared
-            driver = nvrtc.cupy_cuda().driver
+            driver = importlib.import_module("cupy.cuda").driver
             driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
         stream = torch._C._cuda_getCurrentRawStream(device)  # As Triton does: the public call takes microseconds.
         function(grid, block, values, shared, SimpleNamespace(ptr=stream))
 
     def _load(self, device: int, name: str) -> Any:
-        cupy = nvrtc.cupy_cuda()
+        cupy = importlib.import_module("cupy.cuda")
         with cupy.Device(device):
             if device not in self._modules:
                 module = cupy.function.Module()

@@ -66,24 +66,24 @@ def compile_unit(unit: Unit) -> Compiled:
 
 def version() -> str:
     """Raises BuildError if NVRTC is missing."""
-    return ".".join(map(str, cupy_cuda().nvrtc.getVersion()))
+    return ".".join(map(str, _nvrtc().getVersion()))
 
 
 @functools.cache
 def include_folders() -> list[Path]:
     """The runtime's own, and the toolkit's."""
-    cupy_cuda()
+    _nvrtc()
     from cuda.pathfinder import find_nvidia_header_directory  # pyright: ignore[reportMissingImports]
 
     return [INCLUDE, *(Path(found) for name in ("cudart", "cccl") if (found := find_nvidia_header_directory(name)))]
 
 
 @functools.cache
-def cupy_cuda() -> Any:
-    """The module `cupy.cuda`. Raises BuildError."""
+def _nvrtc() -> Any:
+    """Raises BuildError."""
     try:
-        module = importlib.import_module("cupy.cuda")
-        module.nvrtc.getVersion()
+        module = importlib.import_module("cupy.cuda").nvrtc
+        module.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
         raise BuildError(f"CUDA kernels need CuPy and NVRTC ({str(error).strip()[:200]}). {INSTALL_HINT}") from None
     return module
@@ -95,7 +95,7 @@ def _header() -> str:
 
 
 def _run(source: str, options: list[str]) -> tuple[str, bytes, str]:
-    nvrtc = cupy_cuda().nvrtc
+    nvrtc = _nvrtc()
     program = nvrtc.createProgram(source, "kernel.cu", (), ())
     try:
         nvrtc.compileProgram(program, options)

@@ -12,7 +12,7 @@ from ..archive.folder import require_free
 from ..conf import Config, UsageError, read_python
 from ..conf.compose import to_yaml
 from ..evaluators.backends import choose_targets, load_backend
-from ..evaluators.backends.target import busy_warning
+from ..evaluators.backends.target import Target, busy_warning
 from ..evaluators.cluster import Cluster, LocalCluster
 from ..evaluators.evaluator import TF32_TOLERANCE, least_tolerance
 from ..evaluators.isolation.sandbox import missing_protections
@@ -37,22 +37,8 @@ class Run:
     """Making one checks the task, the machine and the options. A new run's folder appears only if all are sound."""
 
     def __init__(self, spec: TaskSpec, config: Config, listener: Listener, store: Store | None = None) -> None:
-        targets = choose_targets(config.backend, config.arch, config.cluster.gpus)
+        targets = _targets(config, store, listener)
         self._config, self._listener = (config := replace(config, backend=targets[0].backend)), listener
-        if (
-            store
-            and not targets[0].can_time
-            and any(each.evaluation and each.evaluation.timings for each in store.elites())
-        ):
-            raise UsageError(
-                f"This run was measured on {store.get('hardware')}, and there is no such GPU to go on with."
-            )
-        for text in filter(None, (busy_warning(each.gpu) for each in targets if each.gpu)):
-            listener.note(text)
-        if not targets[0].can_time:
-            listener.note(
-                "There is no GPU to use, so kernels are built and checked as far as they can be, but not timed."
-            )
         folder = Path(config.run_dir).expanduser() if config.run_dir else None
         if folder and not store:
             require_free(folder)
@@ -129,6 +115,17 @@ class Run:
         backend = load_backend(target)
         machine = self._cluster.describe_hardware(), backend.guidance(), backend.kind, target.can_time
         return Setting(spec.text, spec.helpers, spec.dtype, task.instructions, *machine)
+
+
+def _targets(config: Config, store: Store | None, listener: Listener) -> list[Target]:
+    targets = choose_targets(config.backend, config.arch, config.cluster.gpus)
+    if not targets[0].can_time:
+        if store and (best := store.best()) and best.evaluation.timings:
+            raise UsageError(f"This run was measured on {store.get('hardware')}, and there is no such GPU here.")
+        listener.note("There is no GPU to use, so kernels are built and checked as far as they can be, but not timed.")
+    for text in filter(None, (busy_warning(each.gpu) for each in targets if each.gpu)):
+        listener.note(text)
+    return targets
 
 
 def _models(config: Config) -> dict[str, Model]:

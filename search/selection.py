@@ -178,9 +178,8 @@ class Selection:
         found = filter(None, (self._mutators[name].ask(parent, self._rng) for parent in parents.values()))
         if not (proposals := list(itertools.islice(found, RIVALS if self._surrogate else 1))):
             return None
-        first = (
-            self._surrogate.rank(list(map(self._surrogate.traits, proposals)), self._rng)[0] if self._surrogate else 0
-        )
+        surrogate = self._surrogate
+        first = surrogate.rank(list(map(surrogate.traits, proposals)), self._rng)[0] if surrogate else 0
         return replace(proposals[first], genes=proposals[first].genes | {"island": island})
 
     def _order(self, kind: str, island: int) -> Order | None:

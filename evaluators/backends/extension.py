@@ -75,6 +75,7 @@ def build(unit: Unit, scratch: Path, arch: Architecture | None) -> tuple[Path, l
     else:
         os.environ["PATH"] = os.pathsep.join([*([str(ninja.parent)] if ninja else []), os.environ.get("PATH", "")])
         os.environ["TORCH_CUDA_ARCH_LIST"] = f"{arch.name[3:-1]}.{arch.name[-1]}" if arch else ""
+        cpp_extension.CUDA_HOME = nvcc and str(nvcc.resolve().parents[1])  # It would not follow a link to nvcc.
         cpp_extension._import_module_from_library = lambda *_: None  # Loading it would run the candidate's code.
         cpp_extension._run_ninja_build = lambda *_, **__: _run_ninja_file(scratch)
         given["extra_cuda_cflags"] = flags

@@ -31,6 +31,8 @@ MAX_SCRATCH_FILES = 2000
 WATCH_EVERY = 0.1  # Seconds. Longer than a timed batch, so that watching does not disturb one.
 
 _libc = ctypes.CDLL(None, use_errno=True)
+# Conda's Python is built for an old C library, and has neither these nor os.memfd_create.
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING, _F_ADD_SEALS, _F_SEAL_SHRINK, _F_SEAL_GROW = 1, 2, 1033, 2, 4
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,11 @@ class Process:
         self._unread = bytearray()
         self._spent = self._watched = 0.0
         self._exit_code: int | None = None
-        shared = os.memfd_create("arena", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
+        if (shared := _libc.memfd_create(b"arena", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)) < 0:
+            raise OSError(ctypes.get_errno(), "memfd_create failed")
         try:
             os.ftruncate(shared, machine_memory())  # Pages cost nothing until they are touched.
-            fcntl.fcntl(shared, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+            fcntl.fcntl(shared, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW)
             self.arena = mmap.mmap(shared, 0)
             self.pid, self.scratch = nursery.fork(theirs.fileno(), shared)
         finally:

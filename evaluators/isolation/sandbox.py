@@ -96,7 +96,7 @@ def confine(
 
 def _python_folders() -> list[Path]:
     """The installed packages and their libraries, but not a project folder that happens to be on the path."""
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), sys.executable]
     return [*map(Path, folders), Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib")]
 
 
