@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Python compiles what is imported as it goes. Only Triton needs it done ahead, since sandboxes cannot write.
+# pip would compile the packages' Python on one core, so that is done afterwards on all.
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 # PyTorch's version of CUDA. A build for the CPU has none, and CUDA kernels are then built with the newest.
 CUDA_MAJOR := import torch; print((torch.version.cuda or "13").partition(".")[0])
@@ -36,5 +36,5 @@ setup: .venv/installed
 	@echo "Installing kernelqd and PyTorch into .venv; this takes a few minutes."
 	$(INSTALL) torch numpy
 	$(INSTALL) --editable ".[dev,cuda$$($(BIN)/python -c '$(CUDA_MAJOR)')]"
-	@$(BIN)/python -m compileall -q -j0 .venv/lib/*/site-packages/triton || true
+	@$(BIN)/python -m compileall -q -j0 .venv/lib > /dev/null 2>&1 || true
 	@touch $@
