@@ -39,6 +39,11 @@ class Candidate:
         return self.mutator.startswith("llm")
 
     @property
+    def has_fault(self) -> bool:
+        """Whether it was refused for something that a repair could mend. A duplicate was not."""
+        return bool(self.evaluation and not self.fitness and not self.evaluation.twin)
+
+    @property
     def fitness(self) -> float:
         return self.evaluation.fitness if self.evaluation else 0.0
 

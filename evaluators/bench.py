@@ -15,6 +15,7 @@ from ..conf import EvalConfig
 from ..tasks import TaskSpec
 from ..tasks.screen import machine_memory
 from .backends import Role, load_backend
+from .backends.extension import EVERY
 from .backends.target import Target
 from .builder import MAX_UNITS, Builder
 from .correctness.checker import blaming
@@ -75,7 +76,7 @@ class Bench:
             launches = []
             for unit, name, facts in seen["launches"]:
                 built = {} if unit is None else self._builder.facts(seen["units"][unit])
-                launches.append((str(name), (built.get(name) or built.get("*") or {}) | facts))
+                launches.append((str(name), (built.get(name) or built.get(EVERY) or {}) | facts))
             memory, parallelism, feedback = self.backend.describe(launches)
             lines = tuple(dict.fromkeys(line[:400] for line in feedback))[:MOST_FEEDBACK]
             names, share = tuple(name for name, _ in launches), min(1, float(seen["own_share"]))

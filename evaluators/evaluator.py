@@ -77,11 +77,11 @@ class Evaluator:
         bench.precision = next(name for name, needs in PRECISIONS.items() if tolerance >= needs)
         if self._measuring:
             self._measuring.close()
-        for workload in task.workloads():
-            require_room(workload)
         if self.target.can_time:
             self._judge = Measuring(task, bench, tolerance, config)
         else:
+            for workload in task.workloads():  # It screens a reduced task, but rehearsals are at full size.
+                require_room(workload)
             self._judge = Unmeasured(task, bench, tolerance, config.allow_constant_output)
         self._rehearsal = Rehearsal(task, bench) if self.target.arch else None
         least = COMPILING_SECONDS if self.target.arch else 20

@@ -147,10 +147,9 @@ class Selection:
     def _follow_up(self, candidate: Candidate) -> None:
         """A failure gets one repair, unless the planner sees to that, and a promising idea a few more settings."""
         if candidate.is_from_llm:
-            is_fault = not candidate.fitness and candidate.evaluation and not candidate.evaluation.twin
             if candidate.mutator == "llm_repair":
                 self._to_repair.pop(candidate.parents[0], None)
-            elif is_fault and "strategy" not in candidate.genes:
+            elif candidate.has_fault and "strategy" not in candidate.genes:
                 self._to_repair[candidate.id] = candidate
             if candidate.fitness >= WORTH_TUNING * candidate.genes["base"]:
                 self._to_tune[candidate.id] = candidate

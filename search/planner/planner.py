@@ -138,7 +138,7 @@ class Planner:
     def _order(self, strategy: Strategy, model: str) -> Order:
         evidence = self.plan.evidence[strategy.id]
         start = evidence.best or self._start(strategy)
-        failures = list(itertools.takewhile(_is_fault, reversed(evidence.attempts)))
+        failures = list(itertools.takewhile(lambda each: each.has_fault, reversed(evidence.attempts)))
         steps = list(itertools.islice(self.plan.lineage(strategy), SHOWN_STEPS))[::-1]
         if len(failures) % (MOST_REPAIRS + 1):
             kind, parents = "repair", (failures[0].id,)
@@ -163,7 +163,3 @@ class Planner:
             if each.start and (named := self._store.candidate(each.start)).fitness:
                 return named
         return None
-
-
-def _is_fault(candidate: Candidate) -> bool:
-    return not candidate.fitness and not (candidate.evaluation and candidate.evaluation.twin)

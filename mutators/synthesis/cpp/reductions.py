@@ -7,12 +7,13 @@ from ..kernel import Kernel, Term, walk
 from ..passes import Pass, cost, passes, worth_keeping
 from ..signature import indented
 from .function import FEW_ELEMENTS, Function, loop
+from .passing import Passing
 from .schedule import CppSchedule
 
 READING_BACK = 4  # What keeping a value costs, in the units of `cost`.
 
 
-class Rows(Function):
+class Rows(Function, Passing):
     """The reduced axis is the one in memory order. Vectors run along it, and a row's results are broadcast."""
 
     def __init__(self, kernel: Kernel, schedule: CppSchedule, is_main: bool) -> None:
@@ -35,20 +36,6 @@ class Rows(Function):
         picks = any(term.op == "pick" for term in self._fixed)
         return context | {"body": row.lines, "scratch": [self._buffer(term) for term in self._kept], "picks": picks}
 
-    def _buffer(self, term: Term) -> str:
-        return self.names((term, "kept"), "kept")
-
-    def _saved_before(self, number: int) -> list[Term]:
-        earlier = set(walk([root for each in self._passes[:number] for root in each.roots], stop=self._fixed))
-        return [term for term in self._kept if term in earlier]
-
-    def _before(self, row: Block, roots: list[Term]) -> None:
-        """Compute, for the whole row, what `roots` need that does not vary along it."""
-        for term in walk(roots, stop=row.known):
-            if term.op == "pick":
-                self._pick(row, term)
-        row.hoist(roots, self.kernel.last)
-
     def _pick(self, row: Block, term: Term) -> None:
         element, labels = term.args
         self._before(row, [element])
@@ -63,18 +50,9 @@ class Rows(Function):
         row.lines += [*indented(indented(found)), "    } else {", "        failed = true;", "    }", "}"]
 
     def _pass(self, row: Block, number: int, this: Pass) -> None:
-        self._before(row, this.roots)
-        saved = {term: Expression(f"load({self._buffer(term)}, j)") for term in self._saved_before(number)}
-        inside = self.block(row.known | saved)
-        saves = [term for term in walk(this.roots, stop=inside.known) if term in self._kept]
-        inside.compute(this.roots + saves)
-        body = self._prefetches(number) + inside.lines
-        body += [f"store({self._buffer(term)}, j, {inside.known[term].vector});" for term in saves]
-        body += [self.store(operand, inside.known[term]) for operand, term in this.stores]
-        totals = {term: self.names((term, "running"), f"running_{term.op}") for term in this.reductions}
-        body += [f"{name}.add({inside.known[term.args[0]].vector}, j);" for term, name in totals.items()]
+        body, totals = self._pass_body(row, number, this)
         row.lines += ["", *(f"{term.op.title()}<UNROLL> {name};" for term, name in totals.items())]
-        row.lines += loop("begin, end" if self.threads == "cooperative" else "cols", body)
+        row.lines += loop("begin, end" if self.threads == "cooperative" else "cols", self._prefetches(number) + body)
         for term, name in totals.items():
             result = f"team.result({name})" if self.threads == "cooperative" else f"{name}.result()"
             row.define(term, Expression(result), name=f"row_{term.op}")

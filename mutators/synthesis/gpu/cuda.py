@@ -1,8 +1,9 @@
 """Kernels as CUDA C++, on gpu.cuh's vectors and teams."""
 
 from ..block import Block, Expression
-from ..cpp.function import RESERVED, VectorFunction, element_type, loop
-from ..kernel import Kernel, Operand, Term, walk
+from ..cpp.function import RESERVED, element_type, loop
+from ..cpp.passing import Passing
+from ..kernel import Kernel, Operand, Term
 from ..names import PYTHON_WORDS
 from ..passes import Pass, passes, shifted_sums, worth_keeping
 from ..signature import indented
@@ -13,7 +14,7 @@ MOST_SHARED = 96 << 10  # Every architecture from sm_80 on allows this much.
 SHORT_ROW = 1024  # A pointwise kernel gives a shorter one a warp, not a block.
 
 
-class CudaFunction(VectorFunction):
+class CudaFunction(Passing):
     def __init__(self, kernel: Kernel, schedule: GpuSchedule, is_main: bool) -> None:
         super().__init__(kernel, [*RESERVED, *PYTHON_WORDS, *_RESERVED])
         self.streams = schedule.memory == "stream" and is_main
@@ -44,7 +45,7 @@ class CudaFunction(VectorFunction):
             "most_shared": MOST_SHARED,
             "partials": len(self._partials),
             "phases": len(self._passes) + bool(self._partials and self._passes[-1].reductions),
-            "body": self._reduction() if self._passes or kernel.reduced is not None else self._pointwise(),
+            "body": self._reduction() if kernel.reduced is not None else self._pointwise(),
         }
 
     def leaf(self, term: Term) -> Expression:
@@ -68,16 +69,7 @@ class CudaFunction(VectorFunction):
         return row.lines + [f"if (team.leads()) {self.store(operand, row.known[term])}" for operand, term in results]
 
     def _pass(self, row: Block, number: int, this: Pass) -> None:
-        self._before(row, this.roots)
-        earlier = set(walk([root for each in self._passes[:number] for root in each.roots]))
-        saved = {term: Expression(f"load({self._buffer(term)}, j)") for term in self._kept if term in earlier}
-        inside = self.block(row.known | saved)
-        saves = [term for term in walk(this.roots, stop=inside.known) if term in self._kept]
-        inside.compute(this.roots + saves)
-        body = inside.lines + [f"store({self._buffer(term)}, j, {inside.known[term].vector});" for term in saves]
-        body += [self.store(operand, inside.known[term]) for operand, term in this.stores]
-        totals = {term: self.names((term, "running"), f"running_{term.op}") for term in this.reductions}
-        body += [f"{name}.add({inside.known[term.args[0]].vector}, j);" for term, name in totals.items()]
+        body, totals = self._pass_body(row, number, this)
         lines = [f"{'Online' if term in self._online else term.op.title()} {name};" for term, name in totals.items()]
         if self._is_rows:
             lines += loop("", body, "team.each<UNROLL>")
@@ -103,18 +95,11 @@ class CudaFunction(VectorFunction):
         places = {
             term: f"partials + (i * {len(self._partials)} + {self._partials.index(term)}) * SPLITS" for term in totals
         }
-        lines += [f"team.publish({name}, {places[term]});" for term, name in totals.items()] + ["return;"] * bool(
-            totals
-        )
+        lines += [f"team.publish({name}, {places[term]});" for term, name in totals.items()]
+        lines += ["return;"] if totals else []
         row.lines += ["", f"if (phase == {number}) {{", *indented(lines), "}"]
         for term, place in places.items():
             row.define(term, Expression(f"team.gather<{term.op.title()}>({place}, SPLITS)"), name=f"row_{term.op}")
-
-    def _before(self, row: Block, roots: list[Term]) -> None:
-        for term in walk(roots, stop=row.known):
-            if term.op == "pick":
-                self._pick(row, term)
-        row.hoist(roots, self.kernel.reduced or 0)
 
     def _pick(self, row: Block, term: Term) -> None:
         """A label out of range gives NaN."""
@@ -127,9 +112,6 @@ class CudaFunction(VectorFunction):
         row.define(term, Expression(f"splat({label} == {term.detail} ? 0.0f : QNAN)"), name="picked")
         found = [f"At<1> j{{{label}}};", *inside.lines, f"{row.known[term].text} = {inside.known[element].vector};"]
         row.lines += [f"if ({label} != {term.detail} && {label} >= 0 && {label} < cols) {{", *indented(found), "}"]
-
-    def _buffer(self, term: Term) -> str:
-        return self.names((term, "kept"), "kept")
 
 
 def widest_lanes(operands: list[Operand]) -> int:

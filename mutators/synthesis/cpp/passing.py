@@ -1,0 +1,44 @@
+"""The passes over a reduced axis, as C++ and CUDA both print them."""
+
+from ..block import Block, Expression
+from ..kernel import Term, walk
+from ..passes import Pass
+from .function import VectorFunction
+
+
+class Passing(VectorFunction):
+    """A subclass sets `_passes` and `_kept`, the terms that one pass holds in a buffer for later ones."""
+
+    _passes: list[Pass]
+    _kept: list[Term]
+
+    def _pick(self, row: Block, term: Term) -> None:
+        raise NotImplementedError
+
+    def _buffer(self, term: Term) -> str:
+        return self.names((term, "kept"), "kept")
+
+    def _saved_before(self, number: int) -> list[Term]:
+        fixed = [term for term in self.kernel.terms if self.kernel.reduced not in term.axes]
+        earlier = set(walk([root for each in self._passes[:number] for root in each.roots], stop=fixed))
+        return [term for term in self._kept if term in earlier]
+
+    def _before(self, row: Block, roots: list[Term]) -> None:
+        """Compute, for the whole row, what `roots` need that does not vary along it."""
+        for term in walk(roots, stop=row.known):
+            if term.op == "pick":
+                self._pick(row, term)
+        row.hoist(roots, self.kernel.reduced or 0)
+
+    def _pass_body(self, row: Block, number: int, this: Pass) -> tuple[list[str], dict[Term, str]]:
+        """The statements at each position, and the name of each reduction's running result."""
+        self._before(row, this.roots)
+        saved = {term: Expression(f"load({self._buffer(term)}, j)") for term in self._saved_before(number)}
+        inside = self.block(row.known | saved)
+        saves = [term for term in walk(this.roots, stop=inside.known) if term in self._kept]
+        inside.compute(this.roots + saves)
+        body = inside.lines + [f"store({self._buffer(term)}, j, {inside.known[term].vector});" for term in saves]
+        body += [self.store(operand, inside.known[term]) for operand, term in this.stores]
+        totals = {term: self.names((term, "running"), f"running_{term.op}") for term in this.reductions}
+        body += [f"{name}.add({inside.known[term.args[0]].vector}, j);" for term, name in totals.items()]
+        return body, totals
