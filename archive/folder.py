@@ -1,9 +1,15 @@
 """A run's folder: making it, and opening its database for one writer or any number of readers."""
 
+import contextlib
 import fcntl
+import itertools
 import os
+import re
+import shutil
 import sqlite3
+import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,15 +17,39 @@ from sqlite_utils import Database
 
 from ..conf import UsageError
 from . import migrations
+from .rows import parsed
 
-DATABASE, LOCK = "store.sqlite", "writer.lock"
+RUNS = Path("runs")
+DATABASE, SWEEP, LOCK = "store.sqlite", "sweep.json", "writer.lock"
+_UNFINISHED = ".unfinished"  # Ends the name of a file until it is whole.
+_JSON = [("facts", "value"), ("candidates", "parents"), ("candidates", "genes"), ("evaluations", "result")]
+
+
+def new_folder(name: str) -> Path:
+    stem = re.sub(r"[^\w-]+", "_", name) + time.strftime("-%Y%m%d-%H%M%S")
+    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    return next(RUNS / name for name in names if not (RUNS / name).exists())
 
 
 def require_free(folder: Path) -> None:
-    if (folder / DATABASE).exists():
+    """A folder is free if it holds no more than a start that was killed has left."""
+    if (folder / DATABASE).exists() or (folder / SWEEP).exists():
         raise UsageError(f"{folder} already holds a run. Continue it with `kernelqd resume`, or set another run_dir.")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    others = (each for each in folder.iterdir() if each.name != LOCK and _UNFINISHED not in each.name)
+    if folder.exists() and (not folder.is_dir() or any(others)):
         raise UsageError(f"{folder} already exists and is not an empty folder. Set another run_dir.")
+
+
+def claim(folder: Path) -> BinaryIO:
+    """Make a free folder this process's own. Gives its lock."""
+    require_free(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make the run folder {folder}: {error.strerror}.") from None
+    lock = take_lock(folder)
+    require_free(folder)
+    return lock
 
 
 def take_lock(folder: Path) -> BinaryIO:
@@ -44,33 +74,93 @@ def is_live(folder: Path) -> bool:
         return False
 
 
-def open_to_read(folder: Path) -> Database:
-    """Changes nothing. A store of an older format is brought up to date in memory."""
+def write_whole(file: Path, content: str | bytes) -> None:
+    """Whenever the process or the machine stops, the file has all of its old content or all of the new."""
+    with (draft := file.with_name(file.name + _UNFINISHED)).open("wb") as stream:
+        stream.write(content.encode(errors="replace") if isinstance(content, str) else content)
+        stream.flush()
+        os.fsync(stream.fileno())
+    draft.replace(file)
+
+
+def create(folder: Path, fill: Callable[[Database], None]) -> None:
+    """The caller holds the lock. The store appears with what `fill` has put into it, or not at all."""
+    migrations.migrate(db := Database(memory=True))
+    fill(db)
+    write_whole(folder / DATABASE, db.conn.serialize())
+
+
+def open_to_read(folder: Path, check_all: bool = False) -> Database:
+    """Changes no record. A store of an older format is brought up to date in memory."""
     if not (file := folder / DATABASE).is_file():
         raise UsageError(f"{folder} is not a run folder: it has no {DATABASE}.")
+    if not os.access(file, os.R_OK):
+        raise UsageError(f"Cannot read {file}: Permission denied.")
     try:
-        # Only a connection that may write can roll back the commit that a killed writer left half done.
-        mode = "rw" if (folder / f"{DATABASE}-journal").exists() else "ro"
-        db = Database(sqlite3.connect(f"{file.absolute().as_uri()}?mode={mode}", uri=True, timeout=30))
+        db = Database(_reader(file))
         if db.execute("PRAGMA application_id").fetchone()[0] != migrations.APPLICATION_ID:
             raise sqlite3.DatabaseError("it is not a store")
-        version = migrations.format_of(db)
+        if (version := migrations.format_of(db)) > len(migrations.STEPS):
+            raise UsageError(f"{file} has format {version}, from a newer kernelqd. Upgrade kernelqd to open it.")
+        if version < len(migrations.STEPS):
+            db = Database(_in_memory(db.conn))
+            migrations.migrate(db)
+        if check_all:
+            _require_sound(db)
     except sqlite3.Error as error:
         raise UsageError(f"{file} is damaged, and was left as it is: {error}.") from None
-    if version > len(migrations.STEPS):
-        raise UsageError(f"{file} has format {version}, from a newer kernelqd. Upgrade kernelqd to open it.")
-    if version < len(migrations.STEPS):
-        stored, db = db, Database(memory=True)
-        stored.conn.backup(db.conn)
-        migrations.migrate(db)
     return db
 
 
 def open_to_write(folder: Path) -> Database:
-    """The caller holds the lock. A rollback journal keeps the store one file, which read-only copies can open."""
+    """The caller holds the lock.
+
+    A rollback journal, unlike a write-ahead log, lets another host read a live run on a shared file system.
+    """
     db = Database(sqlite3.connect(os.fspath(folder / DATABASE), timeout=30))
+    db.execute("PRAGMA journal_mode = PERSIST")  # Making and deleting it would cost each commit two more flushes.
     migrations.migrate(db)
     return db
+
+
+def close(db: Database, was_writing: bool) -> None:
+    """A writer takes its journal away, and leaves one file."""
+    if was_writing:
+        with contextlib.suppress(sqlite3.Error):
+            db.execute("PRAGMA journal_mode = DELETE")
+    db.close()
+
+
+def _reader(file: Path) -> sqlite3.Connection:
+    """The commit that a killed writer left half done must be rolled back: in the file if it may be, else in a copy."""
+    reader = sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True, timeout=30)
+    try:
+        reader.execute("PRAGMA user_version")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_READONLY_ROLLBACK:
+            raise
+        reader.close()
+        if all(os.access(each, os.W_OK) for each in (file, file.parent)):
+            return sqlite3.connect(os.fspath(file), timeout=30)
+        with tempfile.TemporaryDirectory() as folder:
+            for name in (DATABASE, f"{DATABASE}-journal"):
+                shutil.copyfile(file.with_name(name), Path(folder, name))
+            return _in_memory(sqlite3.connect(os.fspath(Path(folder, DATABASE))))
+    return reader
+
+
+def _in_memory(stored: sqlite3.Connection) -> sqlite3.Connection:
+    stored.backup(copy := sqlite3.connect(":memory:"))
+    stored.close()
+    return copy
+
+
+def _require_sound(db: Database) -> None:
+    if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        raise sqlite3.DatabaseError(verdict.rpartition("\n")[2])
+    for table, column in _JSON:
+        for (text,) in db.execute(f"SELECT {column} FROM {table} WHERE NOT json_valid({column})"):
+            parsed(text)  # Python also writes NaN, which SQLite's JSON lacks.
 
 
 def _try_lock(file: BinaryIO, kind: int) -> bool:

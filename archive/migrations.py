@@ -20,6 +20,7 @@ def _first_tables(db: Database) -> None:
             "seconds": float,
             "cell": str,
             "fitness": float,
+            "hardware": str,
             "program": str,
             "result": str,
         },
@@ -28,7 +29,7 @@ def _first_tables(db: Database) -> None:
     ).create_index(["candidate"])
     db.table("calls").create(
         {"id": int, "purpose": str, "model": str, "about": str, "prompt_tokens": int, "reply_tokens": int, "usd": float}
-        | {"is_cut": bool, "is_used": bool, "error": str, "prompt": str, "reply": str},
+        | {"is_cut": bool, "is_used": bool, "error": str, "reply": str, "prompt": str},
         pk="id",
     )
     db.table("prompts").create({"id": int, "parent": int, "note": str, "sections": str}, pk="id")

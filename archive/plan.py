@@ -1,16 +1,15 @@
 """The world model: a tree of strategies, each with the evidence that has been gathered for it."""
 
 import bisect
-import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
 from sqlite_utils import Database
 
 from .records import Author, Candidate, Strategy
-from .rows import insert
+from .rows import insert, parsed
 
 NOISE = 0.02  # A smaller step up is no gain.
 
@@ -54,6 +53,7 @@ class Plan:
         self.children: dict[int | None, list[int]] = defaultdict(list)
         self.evidence: dict[int, Evidence] = defaultdict(Evidence)
         self.unreviewed: set[int] = set()  # The LLM's strategies that have closed since it last saw the plan.
+        self._by_author: dict[Author, list[int]] = defaultdict(list)
         self._live: dict[int, Strategy] = {}
         for row in db.table("strategies").rows_where(order_by="id"):
             self._index(_from_row(row))
@@ -70,8 +70,7 @@ class Plan:
     def save(self, strategy: Strategy, **changes: Any) -> Strategy:
         """Add a strategy, or replace the one with its id."""
         strategy = replace(strategy, **changes)
-        with self._db.atomic():
-            return self._index(replace(strategy, id=insert(self._db, "strategies", asdict(strategy))))
+        return self._index(replace(strategy, id=insert(self._db, "strategies", asdict(strategy))))
 
     def live(self, author: Author) -> list[Strategy]:
         return [each for each in self._live.values() if each.author == author]
@@ -82,17 +81,29 @@ class Plan:
         while strategy.parent:
             yield (strategy := self.strategies[strategy.parent])
 
-    def walk(self, top: int | None = None) -> Iterator[tuple[int, Strategy]]:
-        """The strategies below `top` with their depths, each before its children."""
-        stack = [(0, number) for number in reversed(self.children[top])]
+    def family(self, top: int) -> list[int]:
+        """It, and all below it."""
+        found = [top]
+        for number in found:
+            found += self.children[number]
+        return found
+
+    def newest(self, author: Author) -> Iterator[Strategy]:
+        return (self.strategies[number] for number in reversed(self._by_author[author]))
+
+    def walk(self, among: Collection[int] | None = None) -> Iterator[tuple[int, Strategy]]:
+        """The strategies with their depths, each before its children. One whose parent is left out is at the top."""
+        among = self.strategies.keys() if among is None else among
+        stack = [(0, each) for each in sorted(among, reverse=True) if self.strategies[each].parent not in among]
         while stack:
             depth, number = stack.pop()
             yield depth, self.strategies[number]
-            stack += [(depth + 1, child) for child in reversed(self.children[number])]
+            stack += [(depth + 1, child) for child in reversed(self.children[number]) if child in among]
 
     def _index(self, strategy: Strategy) -> Strategy:
         if strategy.id not in self.strategies:
             self.children[strategy.parent].append(strategy.id)
+            self._by_author[strategy.author].append(strategy.id)
         self.strategies[strategy.id] = self._live[strategy.id] = strategy
         if not strategy.is_live:
             del self._live[strategy.id]
@@ -102,6 +113,6 @@ class Plan:
 
 
 def _from_row(row: dict[str, Any]) -> Strategy:
-    target = row["target"] and tuple(json.loads(row["target"]))
-    parsed = {"target": target, "recipe": json.loads(row["recipe"]), "is_reviewed": bool(row["is_reviewed"])}
-    return Strategy(**row | parsed)
+    target = row["target"] and tuple(parsed(row["target"]))
+    values = {"target": target, "recipe": parsed(row["recipe"]), "is_reviewed": bool(row["is_reviewed"])}
+    return Strategy(**row | values)

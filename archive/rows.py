@@ -1,6 +1,7 @@
-"""Writing one row."""
+"""Writing one row, and reading its JSON."""
 
 import json
+import sqlite3
 from typing import Any
 
 from sqlite_utils import Database
@@ -11,6 +12,13 @@ def insert(db: Database, table: str, row: dict[str, Any]) -> int:
     row = {name: value for name, value in row.items() if name != "id" or value}
     query = f"INSERT OR REPLACE INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
     return db.execute(query, list(map(_storable, row.values()))).lastrowid or 0
+
+
+def parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, TypeError):
+        raise sqlite3.DatabaseError("one of its records cannot be read") from None
 
 
 def _storable(value: Any) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Generator, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self
 
@@ -16,12 +16,14 @@ from ..tasks import TaskSpec
 from . import folder as folders
 from .plan import Plan
 from .records import Best, Candidate, Proposal
-from .rows import insert
+from .rows import insert, parsed
 from .transcript import Transcript
 
 # "search" is a candidate's first evaluation, "again" a later one that ranks it, and "confirm" the winner's.
 # A "duplicate" was never run.
 Purpose = Literal["search", "again", "confirm", "duplicate"]
+
+REMEMBERED = 2048  # Candidates.
 
 _CANDIDATES = """
     SELECT c.id, c.mutator, c.parents, c.summary, c.genes, e.result
@@ -29,7 +31,7 @@ _CANDIDATES = """
 """
 _RIGHT = """
     FROM evaluations WHERE id IN (SELECT max(id) FROM evaluations GROUP BY candidate)
-        AND cell IS NOT NULL AND json_extract(result, '$.hardware') = ?
+        AND cell IS NOT NULL AND hardware = ?
 """
 # Of equals, as unmeasured kernels are, the first holds the cell.
 _ELITES = f"SELECT candidate FROM (SELECT candidate, max(fitness - candidate * 1e-15) {_RIGHT} GROUP BY cell)"
@@ -39,29 +41,22 @@ class Store:
     def __init__(self, folder: Path, db: Database, lock: BinaryIO | None = None) -> None:
         self.folder, self._db, self._lock = folder, db, lock
         self.transcript = Transcript(db)
+        self._recent: dict[int, Candidate] = {}  # A writer's: nobody else can change them.
 
     @classmethod
     def create(cls, folder: Path, config: Config, task: TaskSpec) -> Self:
         """Raises UsageError rather than touch a folder that holds anything."""
-        folders.require_free(folder)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"Cannot make the run folder {folder}: {error.strerror}.") from None
-        lock = folders.take_lock(folder)
-        store = cls(folder, folders.open_to_write(folder), lock)
-        store.set(config=asdict(config), task=asdict(task))
-        return store
+        lock = folders.claim(folder)
+        folders.create(folder, lambda db: cls(folder, db).set(config=asdict(config), task=asdict(task)))
+        return cls(folder, folders.open_to_write(folder), lock)
 
     @classmethod
     def open(cls, folder: Path, to_write: bool = False) -> Self:
         """Raises UsageError for what is no run, is damaged, is of a newer format or already has a writer."""
-        store = cls(folder, folders.open_to_read(folder))
-        if store.get("task") is None:
-            raise UsageError(f"The run in {folder} was stopped before it began. Delete it and start again.")
+        db = folders.open_to_read(folder, check_all=to_write and not folders.is_live(folder))
         if not to_write:
-            return store
-        store.close()
+            return cls(folder, db)
+        db.close()
         lock = folders.take_lock(folder)
         return cls(folder, folders.open_to_write(folder), lock)
 
@@ -72,18 +67,23 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        self._db.close()
-        if self._lock:
-            self._lock.close()
+        lock, self._lock = self._lock, None
+        with lock or contextlib.nullcontext():
+            folders.close(self._db, was_writing=bool(lock))
 
     @contextlib.contextmanager
     def atomic(self) -> Generator[None]:
-        with self._db.atomic():
-            yield
+        """One commit for all that is written inside, if it ends well."""
+        try:
+            with contextlib.nullcontext() if self._db.conn.in_transaction else self._db.atomic():
+                yield
+        except BaseException:
+            self._recent.clear()
+            raise
 
     def get(self, name: str, default: Any = None) -> Any:
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
-        return json.loads(row[0]) if row else default
+        return parsed(row[0]) if row else default
 
     def set(self, **facts: Any) -> None:
         with self.atomic():
@@ -105,34 +105,43 @@ class Store:
         return "finished" if self.get("finished") else "stopped"
 
     def add_candidate(self, proposal: Proposal) -> Candidate:
-        with self.atomic():
-            number = insert(self._db, "candidates", asdict(proposal) | {"digest": source_digest(proposal.source)})
-        return self.candidate(number)
+        number = insert(self._db, "candidates", vars(proposal) | {"digest": source_digest(proposal.source)})
+        return self._remember(Candidate(number, proposal.mutator, proposal.parents, proposal.summary, proposal.genes))
 
     def add_evaluation(self, candidate: int, evaluation: Evaluation, purpose: Purpose, seconds: float) -> None:
         """`seconds` is how long the run has been going, over all resumes."""
         cell = evaluation.cell if evaluation.fitness else None
-        row = {"candidate": candidate, "purpose": purpose, "seconds": seconds, "result": asdict(evaluation)}
-        with self.atomic():
-            insert(
-                self._db,
-                "evaluations",
-                row | {"cell": cell, "fitness": evaluation.fitness, "program": evaluation.program},
-            )
-            self.set(seconds=seconds)
+        row = {
+            "candidate": candidate,
+            "purpose": purpose,
+            "seconds": seconds,
+            "result": json.dumps(evaluation, default=_fields),
+        }
+        row |= {name: getattr(evaluation, name) for name in ("fitness", "hardware", "program")}
+        insert(self._db, "evaluations", row | {"cell": cell})
+        if candidate in self._recent:
+            self._recent[candidate] = replace(self._recent[candidate], evaluation=evaluation)
+
+    @property
+    def seconds(self) -> float:
+        """How long the run has been going, over all resumes, as far as it has left a trace."""
+        last = self._db.execute("SELECT seconds FROM evaluations ORDER BY id DESC LIMIT 1").fetchone()
+        return max(self.get("seconds", 0.0), last[0] if last else 0.0)
 
     def candidate(self, number: int) -> Candidate:
+        if number in self._recent:
+            return self._recent[number]
         if not 0 < number < 2**63 or not (found := self._candidates("c.id = ?", number)):
             raise UsageError(f"The run in {self.folder} has no candidate {number}.")
-        return found[0]
+        return self._remember(found[0])
 
     def candidates(self) -> list[Candidate]:
         return self._candidates("true")
 
     def comparable(self) -> list[Candidate]:
-        """The evaluated candidates, but for those that were timed on other hardware than the run's present one."""
-        hardware = self.get("hardware")
-        return [each for each in self.candidates() if each.evaluation and each.evaluation.hardware in ("", hardware)]
+        """The evaluated candidates as they arrived, but for those timed on other hardware than the present."""
+        arrival = "(SELECT min(id) FROM evaluations WHERE candidate = c.id)"
+        return self._candidates("e.hardware IN ('', ?)", self.get("hardware"), order=arrival)
 
     def genes(self, name: str) -> list[Any]:
         """That gene of each candidate that has it."""
@@ -167,28 +176,42 @@ class Store:
 
     def find(self, source: str) -> int | None:
         """The first candidate with this text, but for comments and layout."""
-        return self._db.execute("SELECT min(id) FROM candidates WHERE digest = ?", [source_digest(source)]).fetchone()[
-            0
-        ]
+        query = "SELECT min(id) FROM candidates WHERE digest = ?"
+        return self._db.execute(query, [source_digest(source)]).fetchone()[0]
 
     def programs(self) -> dict[str, int]:
         """The first candidate with each program's digest."""
         return dict(self._db.execute("SELECT program, min(candidate) FROM evaluations WHERE program != '' GROUP BY 1"))
 
+    def count_candidates(self) -> int:
+        return self._db.execute("SELECT coalesce(max(id), 0) FROM candidates").fetchone()[0]
+
     def count_evaluated(self) -> int:
         query = "SELECT count(DISTINCT candidate) FROM evaluations WHERE purpose != 'duplicate'"
         return self._db.execute(query).fetchone()[0]
 
-    def _candidates(self, where: str, *values: Any) -> list[Candidate]:
-        rows = self._db.execute(f"{_CANDIDATES} WHERE {where} ORDER BY c.id", values).fetchall()
+    def _remember(self, candidate: Candidate) -> Candidate:
+        if len(self._recent) >= REMEMBERED:
+            self._recent.clear()
+        if self._lock:
+            self._recent[candidate.id] = candidate
+        return candidate
+
+    def _candidates(self, where: str, *values: Any, order: str = "c.id") -> list[Candidate]:
+        rows = self._db.execute(f"{_CANDIDATES} WHERE {where} ORDER BY {order}", values).fetchall()
         return [
             Candidate(
                 number,
                 mutator,
-                tuple(json.loads(parents)),
+                tuple(parsed(parents)),
                 summary,
-                json.loads(genes),
-                result and Evaluation.from_dict(json.loads(result)),
+                parsed(genes),
+                result and Evaluation.from_dict(parsed(result)),
             )
             for number, mutator, parents, summary, genes, result in rows
         ]
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    """What `asdict` would give, at a fraction of its cost."""
+    return {name: getattr(record, name) for name in record.__dataclass_fields__}

@@ -1,62 +1,76 @@
 """The part of a store that concerns LLMs: every call, and every variant of the guidance."""
 
-import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from sqlite_utils import Database
 
 from .records import Call, Variant
-from .rows import insert
+from .rows import insert, parsed
 
 
 @dataclass(frozen=True)
 class Spending:
     calls: int
-    usd: float | None  # None if the price of any call is unknown.
+    unpriced: int  # Calls whose price is unknown.
     known_usd: float
     prompt_tokens: int
     reply_tokens: int
+
+    @property
+    def usd(self) -> float | None:
+        return None if self.unpriced else self.known_usd
+
+    def counting(self, call: Call, times: int = 1) -> "Spending":
+        """With one call more, or with one fewer."""
+        more = 1, call.usd is None, call.usd or 0.0, call.prompt_tokens or 0, call.reply_tokens or 0
+        return Spending(*(total + times * each for total, each in zip(vars(self).values(), more, strict=True)))
 
 
 class Transcript:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def save(self, call: Call, is_used: bool = False) -> Call:
+    def save(self, call: Call) -> Call:
         """Add a call, or replace the one with its id."""
-        with self._db.atomic():
-            return replace(call, id=insert(self._db, "calls", asdict(call) | {"is_used": is_used}))
+        return replace(call, id=insert(self._db, "calls", vars(call) | {"is_used": False}))
+
+    def mark_used(self, call: Call) -> None:
+        self._db.execute("UPDATE calls SET is_used = 1 WHERE id = ?", [call.id])
 
     def call(self, number: int) -> Call:
         return self._calls("id = ?", number)[0]
 
-    def calls(self, purpose: str | None = None) -> list[Call]:
-        return self._calls("purpose = ?", purpose) if purpose else self._calls("true")
+    def calls(self) -> list[Call]:
+        return self._calls("true")
+
+    def replies(self, purpose: str) -> list[tuple[int, dict[str, Any], str]]:
+        """Each answered call's id, what it was about, and its reply. The prompts of a long run would fill memory."""
+        query = "SELECT id, about, reply FROM calls WHERE purpose = ? AND reply NOTNULL ORDER BY id"
+        return [(number, parsed(about), reply) for number, about, reply in self._db.execute(query, [purpose])]
 
     def unused(self) -> list[Call]:
         """Those whose reply arrived just before the run stopped."""
-        return self._calls("reply IS NOT NULL AND NOT is_used")
+        return self._calls("NOT is_used AND reply NOTNULL")
 
-    def dearest(self, model: str) -> float | None:
-        """The highest cost of a call that this model has answered."""
-        return self._db.execute("SELECT max(usd) FROM calls WHERE model = ? AND reply IS NOT NULL", [model]).fetchone()[
-            0
-        ]
+    def dearest(self) -> dict[str, float]:
+        """For each model with a price, the highest cost of a call that it has answered."""
+        return dict(
+            self._db.execute("SELECT model, max(usd) FROM calls WHERE reply NOTNULL AND usd NOTNULL GROUP BY 1")
+        )
 
     def spending(self) -> Spending:
         query = "SELECT count(*), count(usd), total(usd), total(prompt_tokens), total(reply_tokens) FROM calls"
         calls, priced, usd, prompt_tokens, reply_tokens = self._db.execute(query).fetchone()
-        return Spending(calls, usd if priced == calls else None, usd, int(prompt_tokens), int(reply_tokens))
+        return Spending(calls, calls - priced, usd, int(prompt_tokens), int(reply_tokens))
 
     def add_variant(self, variant: Variant) -> Variant:
-        with self._db.atomic():
-            return replace(variant, id=insert(self._db, "prompts", asdict(variant)))
+        return replace(variant, id=insert(self._db, "prompts", asdict(variant)))
 
     def variants(self) -> list[Variant]:
         rows = self._db.execute("SELECT parent, note, sections, id FROM prompts ORDER BY id")
-        return [Variant(parent, note, json.loads(sections), number) for parent, note, sections, number in rows]
+        return [Variant(parent, note, parsed(sections), number) for parent, note, sections, number in rows]
 
     def _calls(self, where: str, *values: Any) -> list[Call]:
         rows = self._db.table("calls").rows_where(where, values, "id", ", ".join(Call.__annotations__))
-        return [Call(**row | {"about": json.loads(row["about"]), "is_cut": bool(row["is_cut"])}) for row in rows]
+        return [Call(**row | {"about": parsed(row["about"]), "is_cut": bool(row["is_cut"])}) for row in rows]

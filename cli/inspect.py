@@ -9,17 +9,24 @@ from typing import Any
 from rich.syntax import Syntax
 
 from ..archive import Candidate, Store
+from ..archive.sweep import Sweep
 from ..conf import UsageError
 from ..evaluators import AXES
 from ..mutators.llm.guidance import Population
 from .describe import as_json, print_evaluation, print_result, speedups, spending
 from .plan import print_plan
+from .standings import print_standings
 from .terminal import console, plain, print_json, print_table, say
 
 CELLS = math.prod(map(len, AXES.values()))
 
 
 def inspect(args: Namespace) -> int:
+    if sweep := Sweep.open(Path(args.run)):
+        if args.what:
+            raise UsageError(f"{args.run} holds a sweep. Name one of the run folders in it.")
+        print_standings(sweep, args.json)
+        return 0
     with Store.open(Path(args.run)) as store:
         if args.what is None:
             _summary(store, args.json)
@@ -50,7 +57,7 @@ def _summary(store: Store, json: bool) -> None:
                 "task": store.task.name,
                 **counts,
                 "best": found,
-                "llm": {name: value for name, value in asdict(spent).items() if name != "known_usd"},
+                "llm": {name: getattr(spent, name) for name in ("calls", "usd", "prompt_tokens", "reply_tokens")},
             }
         )
         return
@@ -81,7 +88,7 @@ def _candidates(candidates: list[Candidate], json: bool) -> None:
 
 def _prompts(store: Store, json: bool) -> None:
     population = Population(store.transcript.variants(), store.candidates())
-    scored = [(variant, population.score(number)) for number, variant in population.variants.items()]
+    scored = [(variant, population.scores[number]) for number, variant in population.variants.items()]
     if json:
         print_json(
             [asdict(each) | {"uses": score.uses, "score": score.mean, "error": score.error} for each, score in scored]

@@ -1,17 +1,21 @@
 """Arguments, exit statuses and signals."""
 
 import argparse
+import errno
 import importlib
 import os
 import signal
 import sqlite3
 import sys
+import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
 from ..conf import RunError, UsageError
 
 INTERRUPTED = 130
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+LONGEST_STOP = 4.5  # Seconds.
 
 _OVERRIDES = "options as key=value, such as sizes.rows=128, dtype=bfloat16 or budget.evaluations=200"
 
@@ -29,9 +33,11 @@ def parser() -> argparse.ArgumentParser:
     def with_overrides(sub: argparse.ArgumentParser) -> None:
         sub.add_argument("overrides", nargs="*", default=[], metavar="OPTION", help=_OVERRIDES)
 
-    with_overrides(command("search", "search for a faster kernel", "search task=my_layer.py budget.minutes=10"))
+    search = command("search", "search for a faster kernel", "search task=my_layer.py budget.minutes=10")
+    search.add_argument("-m", "--multirun", action="store_true", help="one run for each of several values: task=a,b")
+    with_overrides(search)
 
-    resume = command("resume", "continue a run", "resume runs/softmax budget.evaluations=200")
+    resume = command("resume", "continue a run or a sweep", "resume runs/softmax budget.evaluations=200")
     resume.add_argument("run", metavar="RUN", help="a run folder")
     with_overrides(resume)
 
@@ -85,21 +91,40 @@ def run(argv: Sequence[str]) -> int:
         complain(str(error))
         return 1
     except sqlite3.DatabaseError as error:
-        is_damage = not isinstance(error, sqlite3.OperationalError)
-        complain(f"The run's store {'is damaged' if is_damage else 'cannot be used'}: {error}.")
-        return 2 if is_damage else 1
+        if isinstance(error, sqlite3.OperationalError):
+            complain(in_words(error))
+            return 1
+        complain(f"The run's store is damaged: {error}.")
+        return 2
     except BrokenPipeError:
         return 0
     except OSError as error:
-        complain(f"Cannot go on: {error}")
+        complain(in_words(error))
         return 1
     except KeyboardInterrupt:
         return INTERRUPTED
 
 
+def in_words(error: RunError | sqlite3.OperationalError | OSError) -> str:
+    is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+    if is_full or getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+        return "The disk is full. All that was stored is sound: make room, and resume."
+    if isinstance(error, sqlite3.Error):
+        return f"The run's store cannot be used: {error}. Is its disk full, or a quota used up?"
+    return str(error) if isinstance(error, RunError) else f"Cannot go on: {error}"
+
+
+def _interrupt(*_: object) -> NoReturn:
+    """Once: a second Ctrl-C must not cut the clean-up short. If that hangs, leaving ends every child anyway."""
+    for number in _STOPS:
+        signal.signal(number, lambda *_: None)
+    threading.Timer(LONGEST_STOP, os._exit, [INTERRUPTED]).start()
+    raise KeyboardInterrupt
+
+
 def main() -> NoReturn:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    for number in _STOPS:
+        signal.signal(number, _interrupt)
     status = run(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         try:

@@ -51,11 +51,11 @@ class Progress:
         else:
             outcome = f"  {evaluation.status}: {' '.join(evaluation.reason.split())[:160]}"
         line = plain(f"{candidate.id:4} {candidate.mutator:<11} {outcome}".rstrip())
-        if self._console.is_terminal:
-            style = None if took_cell else "dim"
-            self._console.print(line, style=style, soft_wrap=False, no_wrap=True, overflow="ellipsis")
-        else:
-            self._console.print(line)
+        if not self._console.is_terminal:
+            print(line, flush=True)
+            return
+        style = None if took_cell else "dim"
+        self._console.print(line, style=style, soft_wrap=False, no_wrap=True, overflow="ellipsis")
         best = next((speedups(elite.evaluation) for elite in grid.elites() if elite.evaluation), "") or "none"
         total = f"/{budget.limits.evaluations}" if budget.limits.evaluations else ""
         status = f"{budget.evaluations}{total} evaluations, {budget.seconds:.0f} s, {len(grid)} cells, best {best}"

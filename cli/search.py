@@ -1,17 +1,20 @@
 """`search` and `resume`."""
 
 import re
-import signal
+import sqlite3
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
 from ..archive import Store
+from ..archive.sweep import Sweep
 from ..conf import Config, RunError, UsageError
 from ..conf.compose import compose, key_of
+from ..search.collector import lasting_objects
 from ..tasks import TaskSpec, read_task
+from . import sweep
 from .describe import command_line, print_result, spending
-from .main import INTERRUPTED
+from .main import INTERRUPTED, in_words
 from .progress import Progress
 from .terminal import complain, say
 
@@ -20,6 +23,8 @@ _FIXED = ("task", "sizes", "dtype", "backend", "run_dir", "eval.tolerance", "eva
 
 
 def search(args: Namespace) -> int:
+    if args.multirun:
+        return sweep.start(args.overrides)
     config = compose(args.overrides)
     if not config.task:
         raise UsageError("Name a task: task=softmax, or task=my_layer.py. `kernelqd tasks` lists the built-in ones.")
@@ -30,6 +35,8 @@ def resume(args: Namespace) -> int:
     for key in map(key_of, args.overrides):
         if key in (*_FIXED, "eval") or key.startswith("sizes."):
             raise UsageError(f"{key} cannot change within a run. Start a new one with start_from=[{args.run}].")
+    if found := Sweep.open(Path(args.run)):
+        return sweep.resume(found, args.overrides)
     with Store.open(Path(args.run), to_write=True) as store:
         say(f"Resuming {store.folder} after {store.count_evaluated()} evaluations, with the task as it was stored.")
         return _run(store.task, compose(args.overrides, store.config), store)
@@ -39,17 +46,19 @@ def _run(spec: TaskSpec, config: Config, store: Store | None) -> int:
     status = 0
     with Progress() as progress:
         progress.stage("Loading PyTorch")
-        from ..search.run import Run
+        with lasting_objects():
+            from ..search.run import Run
 
         run = Run(spec, config, progress, store)
         try:
             progress.say(f"Run folder: {run.store.folder}. {_terms(config)}")
             run.search()
         except KeyboardInterrupt:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
             status = INTERRUPTED
-        except RunError as error:
-            complain(str(error))
+        except BrokenPipeError:
+            raise
+        except (RunError, sqlite3.OperationalError, OSError) as error:
+            complain(in_words(error))
             status = 1
         finally:
             run.close()

@@ -21,12 +21,17 @@ KEYS = [
     *(option.name for option in fields(Config) if option.name != "sizes"),
     *(f"{group}.{option.name}" for group, kind in GROUPS.items() for option in fields(kind)),
 ]
-_TEXT_KEYS = ("task", "run_dir", "llm.model", "llm.api_base", "llm.command", "llm.prompts_from", "memory.file")
+KEYS.remove("cluster.kind")  # It is chosen by its preset: cluster=ray.
+LIST_KEYS = ("start_from", "eval.baselines", "llm.models")
+TEXT_KEYS = (
+    *("task", "run_dir", "llm.model", "llm.api_base", "llm.command", "llm.prompts_from", "memory.file"),
+    *("cluster.address", "cluster.hardware"),
+)
 
 
 def compose(overrides: Sequence[str], base: Config | None = None) -> Config:
     """The defaults, or `base`, with `key=value` overrides applied. Raises UsageError for any that is wrong."""
-    arguments = [_for_hydra(override) for override in overrides]
+    arguments = [for_hydra(override) for override in overrides]
     _register_schema()
     with hydra.initialize_config_dir(str(FOLDER), version_base="1.3"):
         try:
@@ -67,28 +72,30 @@ def _blame(override: str, argument: str) -> None:
         _resolve([argument])
     except (HydraException, OmegaConfBaseException) as error:
         cause = str(error.__cause__ or error).splitlines()[0]
+        cause = "Several values need --multirun." if cause.startswith("Ambiguous value") else cause
         raise UsageError(f"Bad option {override}: {cause}") from None
 
 
-def _for_hydra(override: str) -> str:
+def for_hydra(override: str) -> str:
     """Hydra's grammar refuses accents, brackets and new keys, so quote what is text and add the plus."""
     key, value = key_of(override), override.partition("=")[2]
     if "=" not in override:
         raise UsageError(f"Options are written key=value, as in task=softmax. This one is not: {override}")
     if key.startswith("sizes."):
-        return f"++{key}={value.replace('(', '[').replace(',)', ']').replace(')', ']')}"
+        as_lists = value.replace("(", "[").replace(",)", "]").replace(")", "]")
+        return f"++{key}={as_lists if value.startswith('(') else value}"
     if key not in KEYS:
         raise UsageError(f"There is no option {key}. {nearest(key, KEYS)}")
     if key in GROUPS and value not in (presets := sorted(file.stem for file in (FOLDER / key).glob("*.yaml"))):
         raise UsageError(f"There is no {key}={value}. {nearest(value, presets)}")
-    if key in ("start_from", "eval.baselines", "llm.models"):
-        return f"{key}=[{','.join(_quoted(item) for item in _items(value))}]"
-    if key in _TEXT_KEYS and value != "null":
+    if key in LIST_KEYS:
+        return f"{key}=[{','.join(_quoted(item) for item in items_in(value))}]"
+    if key in TEXT_KEYS and value != "null":
         return f"{key}={_quoted(_unquoted(value))}"
     return f"{key}={value}"
 
 
-def _items(value: str) -> list[str]:
+def items_in(value: str) -> list[str]:
     if not (value.startswith("[") and value.endswith("]")):
         return [_unquoted(value)]
     items = re.findall(r"""\s*('[^']*'|"[^"]*"|[^,]+)\s*(?:,|$)""", value[1:-1])

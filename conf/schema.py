@@ -8,6 +8,7 @@ from typing import Any, Self
 from .errors import UsageError, nearest
 
 BASELINES = ("eager", "compile")
+CLUSTERS = ("local", "ray")
 DTYPES = ("float32", "float16", "bfloat16", "float64")
 
 
@@ -119,11 +120,27 @@ class MemoryConfig:
 
 @dataclass(frozen=True)
 class ClusterConfig:
+    kind: str = "local"
     builders: int | None = None
     gpus: list[int] | None = None
+    address: str | None = None
+    hardware: str | None = None
+    devices: int | None = None
+    patience: float = 120.0
 
     def __post_init__(self) -> None:
-        _require_positive("cluster", builders=self.builders)
+        _require_positive("cluster", builders=self.builders, devices=self.devices, patience=self.patience)
+        if self.kind not in CLUSTERS:
+            raise UsageError(f"There is no cluster {self.kind}. {nearest(self.kind, CLUSTERS)}")
+        for name in ("address", "hardware", "devices", "patience") if self.kind == "local" else ():
+            if getattr(self, name) != getattr(ClusterConfig, name):
+                raise UsageError(f"cluster.{name} needs cluster=ray.")
+        if self.address and not re.fullmatch(r"auto|(ray://)?[\w.:\[\]-]+:\d{1,5}", self.address):
+            raise UsageError("cluster.address is the head's HOST:PORT, ray://HOST:PORT, or auto.")
+        if self.address and self.gpus:
+            raise UsageError(
+                "cluster.gpus counts this machine's GPUs. On a cluster, use cluster.hardware and .devices."
+            )
 
 
 @dataclass(frozen=True)

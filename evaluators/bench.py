@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import hashlib
+import json
 import os
 import shutil
 import tempfile
@@ -11,21 +12,24 @@ from pathlib import Path
 
 import torch
 
-from ..conf import EvalConfig
+from ..conf import EvalConfig, RunError
+from ..runtime.compiler import cache_folder, cpu_facts
 from ..tasks import TaskSpec
 from ..tasks.screen import machine_memory
-from .backends import Role, load_backend
+from .backends import Role, Unit, load_backend
 from .backends.extension import EVERY
 from .backends.target import Target
 from .builder import MAX_UNITS, Builder
 from .correctness.checker import blaming
 from .isolation.nursery import Nursery
 from .isolation.process import Limits, Process
+from .parcel import read_workshop, write_workshop
 from .remote import RemoteModel, as_machine_fault, distrusting
-from .results import Cell, Profile, Refusal
+from .results import Cell, Parcel, Profile, Refusal
 from .worker import Conditions
 
 MOST_FEEDBACK = 8  # Lines, one for each distinct launch.
+LEAST_FREE_BYTES = 16 << 20
 
 
 class Bench:
@@ -33,6 +37,7 @@ class Bench:
         """`launcher` is a program that all children run under."""
         self._spec, self._config, self.target = spec, config, target
         self.backend, self.precision = load_backend(target), "highest"
+        self._maker = target.arch.name if target.arch else json.dumps(cpu_facts())
         visible = None if not target.arch else target.gpu.selector if target.gpu else ""
         self._nursery = Nursery(torch.get_num_threads(), visible, launcher)
         try:
@@ -69,6 +74,25 @@ class Bench:
 
     def forget(self, source: str) -> None:
         shutil.rmtree(self._workshop(source), ignore_errors=True)
+
+    def pack(self, source: str, units: Sequence[Unit]) -> Parcel:
+        return Parcel(self._maker, list(map(self._builder.pack, units)), read_workshop(self._workshop(source)))
+
+    def unpack(self, source: str, units: Sequence[Unit], parcel: Parcel) -> None:
+        """What was built for another CPU is left out, and is then built here when it is needed."""
+        if parcel.maker == self._maker:
+            for unit, files in zip(units, parcel.binaries, strict=True):
+                self._builder.unpack(unit, *files)
+            write_workshop(self._workshop(source), parcel.workshop)
+
+    def require_sound(self, with_device: bool) -> None:
+        """Raises RunError if a failure may be the machine's: a disk is full, or the GPU no longer starts."""
+        for folder in (self._nursery.root, cache_folder()):
+            if shutil.disk_usage(folder).free < LEAST_FREE_BYTES:
+                raise RunError(f"The disk that holds {folder} is full.")
+        if with_device and self.target.gpu:
+            with self.device_alone():
+                self.trusted().process.close()
 
     def describe(self, seen: dict, operators: Sequence[str]) -> tuple[Cell, Profile]:
         """From a child's account of one call's launches. Raises Refusal if one of them cannot launch."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ from .backends.extension import is_extension
 from .backends.target import Target
 from .isolation.nursery import Nursery
 from .isolation.process import Limits, Process
-from .results import Refusal
+from .results import Killed, Refusal
 
 BUILD_SECONDS, EXTENSION_SECONDS = 120, 600
 MAX_UNITS = 32
+_KILLED = re.compile(r"(Killed|Terminated) signal|ended with status -(9|15)\b")  # A compiler was.
 
 
 class Builder:
@@ -41,14 +43,24 @@ class Builder:
             try:
                 answer, _ = process.receive()
             except Refusal as refusal:
-                raise Refusal("compile_error", f"The build did not finish. {refusal}") from None
-            if "error" in answer:
-                raise Refusal("compile_error", answer["error"].removeprefix("BuildError: "))
-            facts = process.scratch / "facts.json"
-            facts.write_text(json.dumps(answer["result"]["functions"]))
-            publish(process.scratch / answer["result"]["binary"], binary)
-            publish(facts, _facts_file(binary))
+                raise type(refusal)("compile_error", f"The build did not finish. {refusal}") from None
+            if error := answer.get("error"):
+                raise (Killed if _KILLED.search(error) else Refusal)(
+                    "compile_error", error.removeprefix("BuildError: ")
+                )
+            result = answer["result"]
+            self.unpack(
+                unit, (process.scratch / result["binary"]).read_bytes(), json.dumps(result["functions"]).encode()
+            )
         return binary
+
+    def pack(self, unit: Unit) -> tuple[bytes, bytes]:
+        return (binary := self.build(unit)).read_bytes(), _facts_file(binary).read_bytes()
+
+    def unpack(self, unit: Unit, binary: bytes, facts: bytes) -> None:
+        if not (file := self._backend.artefact(unit)).exists() or not _facts_file(file).exists():
+            publish(binary, file)
+            publish(facts, _facts_file(file))
 
     def facts(self, unit: Unit) -> dict[str, Any]:
         """What the back end read from each function of the unit's binary."""

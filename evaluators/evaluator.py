@@ -2,9 +2,10 @@
 
 import contextlib
 import sys
-from collections.abc import Generator
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from functools import partial
+from typing import Self, TypeVar
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -22,7 +23,7 @@ from .isolation.process import Limits
 from .measuring import Measuring
 from .rehearsal import Rehearsal, Rehearsed, Unmeasured
 from .remote import Excused, distrusting
-from .results import Evaluation, Job, Refusal, Roofline, SearchSpace
+from .results import Built, Evaluation, Job, Killed, Refusal, Roofline, SearchSpace
 from .rules import check_rules
 from .timing.roofline import Peaks
 
@@ -32,10 +33,7 @@ PRECISIONS = {"medium": 3e-2, "high": TF32_TOLERANCE, "highest": 0.0}
 COMPILING_SECONDS = 120  # The default limit where a candidate's process compiles or interprets.
 
 
-@dataclass(frozen=True)
-class Built:
-    program: str  # A digest: the same for files that compile to the same thing.
-    rehearsed: Rehearsed | None  # Of a GPU kernel.
+T = TypeVar("T")
 
 
 class Evaluator:
@@ -90,28 +88,30 @@ class Evaluator:
 
     def build(self, source: str) -> Evaluation | Built:
         """Compile what a kernel file needs, with no device. An Evaluation is a refusal. Safe from any thread."""
-        limits = replace(self._limits, seconds=max(self._limits.seconds, COMPILING_SECONDS * self._backend.spawns))
         try:
             check_rules(source)
-            with self._bench.candidate(source, "rehearse", limits) as (kernel, units):
-                binaries = [self._bench.build(unit).read_bytes() for unit in units]
-                rehearsed = self._rehearsal and self._rehearsal.run(kernel)
-        except Excused as excuse:
-            units, binaries, rehearsed = [], [], Rehearsed.not_at_all(str(excuse))
+            return self._ruling_out_the_machine(partial(self._build, source))
         except Refusal as refusal:
             self._bench.forget(source)
             return self._stamped(Evaluation(refusal.status, str(refusal)))
-        compiled = [leaf for leaf in tree_leaves(units) if "\n" in str(leaf)]
-        return Built(program_digest(source, compiled, binaries), rehearsed)
+
+    def pack(self, source: str, built: Built) -> Built:
+        """With all that another machine's `judge` needs to do without building."""
+        try:
+            return replace(built, parcel=self._bench.pack(source, built.units))
+        finally:
+            self._bench.forget(source)
 
     def search_space(self, source: str) -> SearchSpace:
         """What a kernel file offers for tuning. Its `allowed` is candidate code, so it runs in a sandbox too."""
+        if "CHOICES" not in source:
+            return SearchSpace()
         loaded = self._bench.candidate(source, "rehearse", self._limits)
         with contextlib.suppress(Refusal), loaded as (kernel, _), distrusting():
             found = kernel.request("settings")
             choices = {name: list(values) for name, values in dict(found["choices"]).items()}
-            return SearchSpace(dict(found["params"]), choices, [dict(each) for each in found["allowed"]])
-        return SearchSpace({}, {}, [])
+            return SearchSpace.of(dict(found["params"]), choices, found["allowed"])
+        return SearchSpace()
 
     @contextlib.contextmanager
     def between_timings(self) -> Generator[None]:
@@ -132,13 +132,11 @@ class Evaluator:
         if isinstance(built, Evaluation):
             return built
         try:
-            if job.twin_of and (twin := job.twin_of(built.program)):
-                return Evaluation("rejected", f"It compiles to the same program as candidate {twin}.", twin=twin)
-            if isinstance(self._judge, Unmeasured) and built.rehearsed:
-                evaluation = self._judge.judge(job.source, built.rehearsed, self._limits)
-            else:
-                assert self._measuring
-                evaluation = self._measuring.judge(job, self._limits)
+            if twin := job.as_twin(built.program):
+                return self._stamped(twin)
+            if built.parcel:
+                self._bench.unpack(job.source, built.units, built.parcel)
+            evaluation = self._ruling_out_the_machine(partial(self._verdict, job, built))
         except Refusal as refusal:
             evaluation = Evaluation(refusal.status, str(refusal))
         finally:
@@ -164,6 +162,33 @@ class Evaluator:
     @property
     def _measuring(self) -> Measuring | None:
         return self._judge if isinstance(self._judge, Measuring) else None
+
+    def _build(self, source: str) -> Built:
+        limits = replace(self._limits, seconds=max(self._limits.seconds, COMPILING_SECONDS * self._backend.spawns))
+        try:
+            with self._bench.candidate(source, "rehearse", limits) as (kernel, units):
+                binaries = [self._bench.build(unit).read_bytes() for unit in units]
+                rehearsed = self._rehearsal and self._rehearsal.run(kernel)
+        except Excused as excuse:
+            units, binaries, rehearsed = [], [], Rehearsed.not_at_all(str(excuse))
+        compiled = [leaf for leaf in tree_leaves(units) if "\n" in str(leaf)]
+        return Built(program_digest(source, compiled, binaries), units, rehearsed)
+
+    def _verdict(self, job: Job, built: Built) -> Evaluation:
+        if isinstance(self._judge, Unmeasured) and built.rehearsed:
+            return self._judge.judge(job.source, built.rehearsed, self._limits)
+        assert self._measuring
+        return self._measuring.judge(job, self._limits)
+
+    def _ruling_out_the_machine(self, attempt: Callable[[], T]) -> T:
+        """A Refusal stands only if the machine is sound and, where the process was killed, if it happens twice."""
+        try:
+            with contextlib.suppress(Killed):
+                return attempt()
+            return attempt()
+        except Refusal as refusal:
+            self._bench.require_sound(with_device=refusal.status in ("runtime_error", "timeout"))
+            raise
 
     def _stamped(self, evaluation: Evaluation) -> Evaluation:
         return replace(evaluation, hardware=self.hardware, kind=self._backend.kind)

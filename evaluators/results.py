@@ -1,10 +1,14 @@
 """What an evaluator is asked, and what it answers."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from array import array
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import geometric_mean
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+if TYPE_CHECKING:
+    from .rehearsal import Rehearsed
 
 Status = Literal["ok", "unmeasured", "compile_error", "runtime_error", "timeout", "wrong", "rejected"]
 # What bounds a workload. With "cache" its data fit the caches; with "overhead" a call costs more than its work.
@@ -34,6 +38,10 @@ class Refusal(Exception):
         self.status: Status = status
 
 
+class Killed(Refusal):
+    """Its process was ended by a signal that could have come from outside: a shutdown, or a machine out of memory."""
+
+
 @dataclass(frozen=True)
 class Job:
     """A kernel file to evaluate.
@@ -42,20 +50,60 @@ class Job:
     twice. None asks for the long measurement, in fresh processes, that a user can quote.
 
     `twin_of` is told the digest of the built program. If it names a candidate that had it, nothing is run.
+
+    `is_new_text` says that it is more than another setting of a known file, so its search space will be asked for.
     """
 
     source: str
     bars: Mapping[Cell, float] | None = None
     twin_of: Callable[[str], int | None] | None = None
+    is_new_text: bool = False
+
+    def as_twin(self, program: str) -> "Evaluation | None":
+        if not self.twin_of or not (twin := self.twin_of(program)):
+            return None
+        return Evaluation("rejected", f"It compiles to the same program as candidate {twin}.", twin=twin)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A kernel file's builds, on their way to another machine."""
+
+    maker: str  # Binaries for a CPU run only where this is the same.
+    binaries: list[tuple[bytes, bytes]]  # For each unit, with what the back end read from it.
+    workshop: dict[str, bytes]  # What the candidate's own process compiled, by file name.
+
+
+@dataclass(frozen=True)
+class Built:
+    program: str  # A digest: the same for files that compile to the same thing.
+    units: list[Any]
+    rehearsed: "Rehearsed | None"  # Of a GPU kernel.
+    parcel: Parcel | None = None
 
 
 @dataclass(frozen=True)
 class SearchSpace:
     """A kernel file's PARAMS and CHOICES, and the settings that its `allowed` accepts."""
 
-    params: dict[str, Any]
-    choices: dict[str, list[Any]]
-    allowed: list[dict[str, Any]]
+    params: dict[str, Any] = field(default_factory=dict)
+    choices: dict[str, list[Any]] = field(default_factory=dict)
+    places: Sequence[int] = ()  # One setting after another, each as the position of its value among each's choices.
+
+    @classmethod
+    def of(cls, params: dict[str, Any], choices: dict[str, list[Any]], allowed: Iterable[Mapping[str, Any]]) -> Self:
+        return cls(
+            params, choices, array("I", (v.index(each[name]) for each in allowed for name, v in choices.items()))
+        )
+
+    def __len__(self) -> int:
+        return len(self.places) // max(1, len(self.choices))
+
+    def __getitem__(self, number: int) -> dict[str, Any]:
+        if not 0 <= number < len(self):
+            raise IndexError(number)
+        places = self.places[number * len(self.choices) : (number + 1) * len(self.choices)]
+        return self.params | {name: values[i] for (name, values), i in zip(self.choices.items(), places, strict=True)}
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """Reading and rewriting a kernel file's PARAMS."""
 
 import ast
+import contextlib
 import functools
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..evaluators.identity import cut_params
 from ..tasks.source import bound_names, span
 
 
@@ -34,6 +36,11 @@ class Tunable:
 @functools.lru_cache(512)
 def tunable(source: str) -> Tunable | None:
     """None for a file that has no PARAMS, or is not Python."""
+    before, params, after = cut_params(source)
+    if params not in ("", "{}") and (family := tunable(f"{before}{{}}{after}")) and family.before == before:
+        with contextlib.suppress(SyntaxError, ValueError, TypeError):  # The file is parsed once for all its settings.
+            if isinstance(values := ast.literal_eval(params), dict) and family.after == after:
+                return Tunable(before, values, after)
     try:
         assignments = [each for each in ast.parse(source).body if isinstance(each, ast.Assign | ast.AnnAssign)]
     except (SyntaxError, ValueError, RecursionError, MemoryError):

@@ -5,14 +5,10 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn import config_context
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF, DotProduct
 from threadpoolctl import ThreadpoolController
 
 from ..archive import Candidate, Proposal, Store
@@ -26,8 +22,7 @@ UNSURE = 0.15  # With a larger error, a forecast holds nothing back.
 OPTIMISM = 1.0  # Errors added to a forecast when ranking, so that what is unknown gets measured.
 # How far apart kernels lie that differ by a doubled parameter, a structural choice or their whole text.
 DOUBLING, CHOICE, TEXT = 0.4, 0.7, 3.0
-# Effects that hold for any structure, and those that hold only nearby.
-_KERNEL = 0.1**2 * DotProduct(1.0) + 0.12**2 * RBF(1.0)
+GENERAL, LOCAL = 0.1, 0.12  # The size of effects that hold for any structure, and of those that hold only nearby.
 
 Traits = Mapping[str, float]  # A kernel as a point: its coordinates by name. The others are unknown, or zero.
 
@@ -43,8 +38,7 @@ def traits_of(genes: Mapping[str, Any], family: str, params: Mapping[str, Any]) 
     return traits
 
 
-@dataclass(frozen=True)
-class Forecast:
+class Forecast(NamedTuple):
     mean: float  # The logarithm of the fitness.
     error: float
 
@@ -75,19 +69,19 @@ class Surrogate:
         if self._told < FEWEST or not kernels or not max(self._fittest)[0]:
             return None
         # Idle BLAS threads spin, on the cores where kernels are being timed.
-        with _threads().limit(limits=1, user_api="blas"), config_context(assume_finite=True):
+        with _threads().limit(limits=1, user_api="blas"):
             if not self._model or self._told > 1.01 * self._fitted_at:
                 points = sorted({*self._fittest, *self._latest})
                 self._model = _Model([self._traits_of(n) for _, n in points], [fitness for fitness, _ in points])
                 self._fitted_at = self._told
             return self._model.forecast(kernels)
 
-    def rank(self, kernels: Sequence[Traits], rng: np.random.Generator, handicaps: ArrayLike = 0) -> list[int]:
+    def rank(self, kernels: Sequence[Traits], rng: np.random.Generator, handicaps: Any = 0) -> list[int]:
         """Their positions, the most promising first. With no opinion it keeps their order."""
         if len(kernels) < 2 or not (forecasts := self.forecast(kernels)):
             return list(range(len(kernels)))
-        hopes = [each.mean + each.error * rng.normal(OPTIMISM, 0.25) for each in forecasts]
-        return np.argsort(np.subtract(handicaps, hopes)).tolist()
+        means, errors = np.transpose(forecasts)
+        return np.argsort(handicaps - means - errors * rng.normal(OPTIMISM, 0.25, len(means))).tolist()
 
     def traits(self, proposal: Proposal) -> Traits:
         return _read_traits(proposal.genes, proposal.source)
@@ -97,19 +91,24 @@ class Surrogate:
 
 
 class _Model:
+    """The process's closed form. scikit-learn's checks of its arguments alone cost more than the rest of a step."""
+
     def __init__(self, kernels: Sequence[Traits], fitnesses: Sequence[float]) -> None:
         names = sorted({name for traits in kernels for name in traits})
         self._columns = {name: i for i, name in enumerate(names)}
         # A kernel that lacks a parameter stands at the middle of those that have it.
-        self._origin = {n: float(np.median([t[n] for t in kernels if n in t])) for n in names if n.startswith("#")}
+        self._origin = {n: median(t[n] for t in kernels if n in t) for n in names if n.startswith("#")}
         speeds = np.log(np.maximum(fitnesses, FLOOR * max(fitnesses)))
         self._middle = float(speeds.mean())
-        self._process = GaussianProcessRegressor(_KERNEL, alpha=NOISE**2, optimizer=None)  # pyright: ignore
-        self._process.fit(self._points(kernels), speeds - self._middle)
+        self._known = self._points(kernels)
+        self._inverse = np.linalg.inv(_covariance(self._known, self._known) + NOISE**2 * np.eye(len(kernels)))
+        self._weights = self._inverse @ (speeds - self._middle)
 
     def forecast(self, kernels: Sequence[Traits]) -> list[Forecast]:
-        means, errors = self._process.predict(self._points(kernels), return_std=True)  # pyright: ignore
-        return [Forecast(self._middle + mean, error) for mean, error in zip(means, errors, strict=True)]
+        shared = _covariance(points := self._points(kernels), self._known)
+        prior = GENERAL**2 * (1 + (points**2).sum(1)) + LOCAL**2
+        errors = np.sqrt(np.maximum(0, prior - (shared @ self._inverse * shared).sum(1)))
+        return list(map(Forecast, (self._middle + shared @ self._weights).tolist(), errors.tolist()))
 
     def _points(self, kernels: Sequence[Traits]) -> np.ndarray:
         """The last column holds how far a kernel lies along all the coordinates that no measured one has."""
@@ -121,6 +120,12 @@ class _Model:
                 elif not name.startswith("#"):
                     point[-1] = math.hypot(point[-1], value)
         return points
+
+
+def _covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    products = a @ b.T
+    distances = (a**2).sum(1)[:, None] + (b**2).sum(1) - 2 * products
+    return GENERAL**2 * (1 + products) + LOCAL**2 * np.exp(-distances / 2)
 
 
 def _read_traits(genes: Mapping[str, Any], source: str) -> Traits:

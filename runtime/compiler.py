@@ -48,7 +48,7 @@ def build(unit: Unit) -> Path:
     """The unit's shared library, compiled unless the cache has it."""
     if not (binary := cached(unit)).exists():
         with tempfile.TemporaryDirectory(prefix="kernelqd-build-") as folder:
-            publish(compile_in(Path(folder), unit), binary)
+            publish(compile_in(Path(folder), unit).read_bytes(), binary)
     return binary
 
 
@@ -57,11 +57,11 @@ def cached(unit: Unit) -> Path:
     return cache_folder() / f"{unit.key}.so"
 
 
-def publish(built: Path, target: Path) -> None:
-    """Copy a file into the cache, where readers see all of it or none."""
+def publish(data: bytes, target: Path) -> None:
+    """Write a file into the cache, where readers see all of it or none."""
     handle, partial = tempfile.mkstemp(dir=target.parent, suffix=".partial")
     with os.fdopen(handle, "wb") as file:
-        file.write(built.read_bytes())
+        file.write(data)
     Path(partial).replace(target)
 
 

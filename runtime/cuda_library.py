@@ -3,9 +3,7 @@
 import importlib
 import json
 import operator
-import tempfile
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -99,9 +97,7 @@ class Library:
     def _binary(self) -> bytes:
         unit = nvrtc.Unit(self._source, self._defines, "sm_{}{}".format(*torch.cuda.get_device_capability()))
         if not unit.cached.exists():
-            with tempfile.TemporaryDirectory(prefix="kernelqd-build-") as folder:
-                (built := Path(folder, "kernel")).write_bytes(nvrtc.compile_unit(unit).binary)
-                publish(built, unit.cached)
+            publish(nvrtc.compile_unit(unit).binary, unit.cached)
         return unit.cached.read_bytes()
 
 

@@ -12,7 +12,7 @@ class Budget:
         self.evaluations = store.count_evaluated()
         self.spending = store.transcript.spending()  # Calls in flight are in it, at their expected cost.
         self.next_usd = 0.0  # The expected cost of a call that is waiting for the money.
-        self._began = time.monotonic() - store.get("seconds", 0.0)
+        self._began = time.monotonic() - store.seconds
 
     @property
     def seconds(self) -> float:

@@ -1,11 +1,11 @@
 """The calls to LLMs that are in flight, and their place in the store and the budget."""
 
 import threading
+from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 
 from ..archive import Call, Store
-from ..conf import RunError
 from ..mutators.llm.models import tokens_in
 from ..mutators.llm.mutator import Llm, Outcome
 from .budget import Budget
@@ -15,7 +15,7 @@ from .planner.architect import Architect
 class Calls:
     def __init__(self, llm: Llm, architect: Architect | None, concurrency: int, store: Store, budget: Budget) -> None:
         self.llm, self._concurrency, self._transcript, self._budget = llm, concurrency, store.transcript, budget
-        self._architect = architect
+        self._architect, self._dearest = architect, store.transcript.dearest()
         self.in_flight: dict[Future[Call], Call] = {}
 
     @property
@@ -43,43 +43,47 @@ class Calls:
         return self._architect.use(call) if self._architect else Outcome()
 
     def start(self, call: Call) -> bool:
-        """Whether it was sent. A call is expected to cost as much as its model's dearest so far.
+        """Whether it is to be sent. A call is expected to cost as much as its model's dearest so far.
 
         A model's first call is priced by its prompt alone, so under a dollar budget no other starts beside it.
         """
         model, budget = self.llm.models[call.model], self._budget
-        dearest = self._transcript.dearest(call.model)
+        dearest = self._dearest.get(call.model)
         usd = model.cost(tokens_in(call.prompt), 0) if dearest is None else dearest
         if budget.limits.usd is not None:
             budget.next_usd = usd or 0.0
-            is_unpriced = any(self._transcript.dearest(each.model) is None for each in self.in_flight.values())
+            is_unpriced = any(each.model not in self._dearest for each in self.in_flight.values())
             if is_unpriced or budget.spending.known_usd + budget.next_usd > budget.limits.usd:
                 return False
             budget.next_usd = 0.0
-        call = self._save(replace(call, usd=usd))
-        future: Future[Call] = Future()
-
-        def send() -> None:
-            try:
-                future.set_result(model.send(call))
-            except Exception as error:  # noqa: BLE001 - it is raised again in the loop
-                future.set_exception(error)
-
-        self.in_flight[future] = call
-        # A daemon: an executor's thread would keep the process alive until a slow model had answered.
-        threading.Thread(target=send, name="llm", daemon=True).start()
+        self.in_flight[Future()] = self._save(replace(call, usd=usd))
         return True
 
-    def finish(self, future: Future[Call]) -> Call:
-        """The call with its reply, which is now stored. Raises RunError."""
-        sent = self.in_flight.pop(future)
-        try:
-            return self._save(future.result())
-        except RunError as error:
-            self._save(replace(sent, error=str(error), usd=0.0))
-            raise
+    def send(self) -> Mapping[Future[Call], Call]:
+        """Once the calls that were started are committed, so that none is paid for unrecorded. Gives all in flight."""
+        for future, call in self.in_flight.items():
+            if not (future.running() or future.done()) and future.set_running_or_notify_cancel():
+                # A daemon: an executor's thread would keep the process alive until a slow model had answered.
+                threading.Thread(target=self._wait_for_reply, args=[future, call], name="llm", daemon=True).start()
+        return self.in_flight
 
-    def _save(self, call: Call) -> Call:
-        call = self._transcript.save(call)
-        self._budget.spending = self._transcript.spending()
+    def finish(self, future: Future[Call]) -> Call | None:
+        """Store the call with its reply, and give it. None if it failed."""
+        sent = self.in_flight.pop(future)
+        if error := future.exception():
+            self._save(replace(sent, error=str(error), usd=0.0), sent)
+            return None
+        return self._save(future.result(), sent)
+
+    def _wait_for_reply(self, future: Future[Call], call: Call) -> None:
+        try:
+            future.set_result(self.llm.models[call.model].send(call))
+        except Exception as error:  # noqa: BLE001 - it is raised again in the loop
+            future.set_exception(error)
+
+    def _save(self, call: Call, earlier: Call | None = None) -> Call:
+        call, spending = self._transcript.save(call), self._budget.spending.counting(call)
+        self._budget.spending = spending.counting(earlier, -1) if earlier else spending
+        if call.reply is not None and call.usd is not None:
+            self._dearest[call.model] = max(call.usd, self._dearest.get(call.model, 0.0))
         return call

@@ -1,6 +1,8 @@
 """Choosing the winner, and measuring it so that the figure can be quoted."""
 
+from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
 
 from ..archive import Candidate, Store
 from ..evaluators import Job
@@ -13,9 +15,14 @@ FINALIST_REACH = 0.8  # Of the best fitness. A slower kernel is not the winner, 
 
 
 def measure_again(candidates: Sequence[Candidate], store: Store, cluster: Cluster, budget: Budget) -> None:
-    futures = [cluster.submit(Job(store.source(candidate.id), bars={})) for candidate in candidates]
-    for candidate, future in zip(candidates, futures, strict=True):
-        store.add_evaluation(candidate.id, future.result(), "again", budget.seconds)
+    """Each result is stored as it arrives."""
+    waiting, under_way = deque(candidates), {}
+    while waiting or under_way:
+        while waiting and len(under_way) < cluster.capacity:
+            number = waiting.popleft().id
+            under_way[cluster.submit(Job(store.source(number), bars={}))] = number
+        for future in wait(under_way, return_when=FIRST_COMPLETED).done:
+            store.add_evaluation(under_way.pop(future), future.result(), "again", budget.seconds)
 
 
 def confirm(store: Store, cluster: Cluster, budget: Budget, listener: Listener) -> None:

@@ -1,6 +1,8 @@
 """The steady-state loop. It only coordinates: model calls, builds and timings overlap, with no generations."""
 
+import contextlib
 from collections import deque
+from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from typing import Any, Protocol
@@ -41,30 +43,54 @@ class Loop:
         self._evaluating: dict[Future[Evaluation], Candidate] = {}
         self._orders: deque[Order | Call] = deque()  # Decided on, and waiting for room or money.
         self._programs = store.programs()
+        self._replies = store.transcript.unused() if calls else []  # Stored, and still to be used.
+        self._news: list[tuple[Candidate, bool]] = []  # For the listener, once they are committed.
+        self._is_settled = bool(budget.reached())  # A run that cannot go on keeps its plan as it is.
         for candidate in store.comparable():
             self._tell(candidate)
-        if not budget.reached():  # A run that cannot go on keeps its plan as it is.
-            with store.atomic():
-                selection.settle()
-        for call in store.transcript.unused() if calls else ():
-            self._use(call)
 
     def search(self) -> str:
-        """Run until a limit is reached or nothing is left to try, and say which."""
+        """Run until a limit is reached or nothing is left to try, and say which.
+
+        A round has two commits, however much it does: one for all that has arrived, and one for what follows from it.
+        """
         while True:
-            while self._step():
-                pass
-            calling = self._calls.in_flight if self._calls else {}
+            with self._committing():
+                self._go_on()
+            calling = self._calls.send() if self._calls else {}
             if not self._evaluating and (not calling or self._budget.is_out_of_time):
                 return self._budget.reached() or EXHAUSTED
             busy: list[Future[Any]] = [*self._evaluating, *calling]
             done = wait(busy, timeout=1, return_when=FIRST_COMPLETED).done
-            # Failures come last, so that all that has arrived is stored before one of them ends the run.
-            for future in sorted((each for each in busy if each in done), key=lambda each: bool(each.exception())):
-                if self._calls and future in calling:
-                    self._use(self._calls.finish(future))
-                else:
-                    self._evaluated(self._evaluating.pop(future), future.result())
+            with self._committing():
+                failures = [failure for each in busy if each in done and (failure := self._take_in(each))]
+            if failures:
+                raise failures[0]
+
+    @contextlib.contextmanager
+    def _committing(self) -> Generator[None]:
+        with self._store.atomic():
+            yield
+        for candidate, took_cell in self._news:
+            self._listener.evaluated(candidate, took_cell, self._selection.grid, self._budget)
+        self._news.clear()
+
+    def _take_in(self, future: Future[Any]) -> BaseException | None:
+        """A failure is given back, so that all else that has arrived is stored before it ends the run."""
+        if self._calls and future in self._calls.in_flight:
+            self._replies += filter(None, [self._calls.finish(future)])
+        elif not future.exception():
+            self._evaluated(self._evaluating.pop(future), future.result())
+        return future.exception()
+
+    def _go_on(self) -> None:
+        while self._replies:
+            self._use(self._replies.pop(0))
+        if not self._is_settled:
+            self._selection.settle()
+            self._is_settled = True
+        while self._step():
+            pass
 
     def _step(self) -> bool:
         """Start one thing, if anything can be started."""
@@ -104,38 +130,35 @@ class Loop:
 
     def _use(self, call: Call) -> None:
         assert self._calls
-        with self._store.atomic():
-            outcome = self._calls.use(call)
-            self._store.transcript.save(call, is_used=True)
-            if outcome.then and outcome.then.model in self._calls.llm.models:
-                self._orders.appendleft(outcome.then)
-            if not (proposal := outcome.proposal):
-                return
-            twin = self._store.find(proposal.source)
-            candidate = self._store.add_candidate(proposal)
-            if outcome.fault:
-                self._evaluated(candidate, Evaluation("rejected", outcome.fault))
-            elif twin:
-                self._evaluated(candidate, Evaluation("rejected", f"It is the same as candidate {twin}.", twin=twin))
-            else:
-                self._waiting.append(candidate)
+        outcome = self._calls.use(call)
+        self._store.transcript.mark_used(call)
+        if outcome.then and outcome.then.model in self._calls.llm.models:
+            self._orders.appendleft(outcome.then)
+        if not (proposal := outcome.proposal):
+            return
+        twin = self._store.find(proposal.source)
+        candidate = self._store.add_candidate(proposal)
+        if outcome.fault:
+            self._evaluated(candidate, Evaluation("rejected", outcome.fault))
+        elif twin:
+            self._evaluated(candidate, Evaluation("rejected", f"It is the same as candidate {twin}.", twin=twin))
+        else:
+            self._waiting.append(candidate)
 
     def _submit(self, candidate: Candidate) -> None:
         def twin_of(program: str) -> int | None:
             first = self._programs.setdefault(program, candidate.id)
             return first if first != candidate.id else None
 
-        job = Job(self._store.source(candidate.id), self._selection.grid.bars(), twin_of)
+        job = Job(self._store.source(candidate.id), self._selection.grid.bars(), twin_of, candidate.mutator != "tuner")
         self._evaluating[self._cluster.submit(job)] = candidate
 
     def _evaluated(self, candidate: Candidate, evaluation: Evaluation) -> None:
         purpose = "duplicate" if evaluation.twin else "search"
         self._store.add_evaluation(candidate.id, evaluation, purpose, self._budget.seconds)
         self._budget.evaluations += not evaluation.twin
-        took_cell = self._tell(candidate := replace(candidate, evaluation=evaluation))
-        with self._store.atomic():
-            self._selection.settle()
-        self._listener.evaluated(candidate, took_cell, self._selection.grid, self._budget)
+        candidate, self._is_settled = replace(candidate, evaluation=evaluation), False
+        self._news.append((candidate, self._tell(candidate)))
 
     def _tell(self, candidate: Candidate) -> bool:
         if self._calls:

@@ -1,7 +1,7 @@
 """What moving between cells has paid. Any mutator's child that lands in another cell than its parent is a move."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Container
 from statistics import fmean
 
@@ -13,6 +13,7 @@ from ..evaluators import AXES, AXES_BY_KIND, Cell
 EMPTY_PULL = 0.15  # What an empty cell is worth, as a gain.
 UNKNOWN = 0.25  # The doubt about a move that has never been made.
 BACKWARDS = -1.0  # The prior gain of a move to an axis's lowest level: scalar, library or serial.
+KEPT = 50  # The latest gains of each move.
 
 Move = tuple[int, int, int]  # The axis, and the level from and to.
 
@@ -22,7 +23,7 @@ class Moves:
 
     def __init__(self) -> None:
         self._axes = AXES
-        self._gains: dict[Move, list[float]] = defaultdict(list)
+        self._gains: dict[Move, deque[float]] = defaultdict(lambda: deque(maxlen=KEPT))
 
     def tell(self, parent: Candidate, child: Candidate) -> None:
         if parent.cell and child.cell and child.evaluation and child.evaluation.timings:

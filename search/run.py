@@ -1,21 +1,19 @@
 """Starting and resuming a run. The store is the only state, so the two differ only in how they come by one."""
 
-import itertools
-import re
-import time
+import contextlib
+import gc
+import sqlite3
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..archive import Proposal, Store, Variant
-from ..archive.folder import require_free
+from ..archive.folder import new_folder, require_free, write_whole
 from ..conf import Config, UsageError, read_python
 from ..conf.compose import to_yaml
-from ..evaluators.backends import choose_targets, load_backend
-from ..evaluators.backends.target import Target, busy_warning
-from ..evaluators.cluster import Cluster, LocalCluster
+from ..evaluators.backends import load_backend
+from ..evaluators.cluster import open_cluster
 from ..evaluators.evaluator import TF32_TOLERANCE, least_tolerance
-from ..evaluators.isolation.sandbox import missing_protections
 from ..mutators.llm.guidance import Population
 from ..mutators.llm.models import Model, connect
 from ..mutators.llm.mutator import Llm
@@ -26,10 +24,10 @@ from ..tasks.task import Task
 from .assembly import Parts
 from .budget import Budget
 from .calls import Calls
+from .collector import lasting_objects
 from .finals import confirm, measure_again
 from .loop import Listener, Loop
 
-RUNS = Path("runs")
 INHERITED_VARIANTS = 2
 
 
@@ -37,8 +35,7 @@ class Run:
     """Making one checks the task, the machine and the options. A new run's folder appears only if all are sound."""
 
     def __init__(self, spec: TaskSpec, config: Config, listener: Listener, store: Store | None = None) -> None:
-        targets = _targets(config, store, listener)
-        self._config, self._listener = (config := replace(config, backend=targets[0].backend)), listener
+        self._listener = listener
         folder = Path(config.run_dir).expanduser() if config.run_dir else None
         if folder and not store:
             require_free(folder)
@@ -46,9 +43,12 @@ class Run:
         self._guidance = _inherited_guidance(Path(source).expanduser()) if (source := config.llm.prompts_from) else []
         self._models = _models(config)
         listener.stage(f"Checking the task {spec.name}")
-        self._cluster: Cluster = LocalCluster(spec, config, targets)
+        self._cluster = open_cluster(spec, config, listener.note)
         try:
-            self.store = store or Store.create(folder or _new_folder(spec.name), config, spec)
+            self._config = replace(config, backend=self._cluster.target.backend)
+            if not self._cluster.target.can_time:
+                _go_without_timing(store, listener)
+            self.store = store or Store.create(folder or new_folder(spec.name), self._config, spec)
         except BaseException:
             self._cluster.close()
             raise
@@ -57,6 +57,7 @@ class Run:
         for model in self._models.values():
             model.close()
         self._cluster.close()
+        gc.unfreeze()
 
     def search(self) -> None:
         """Raises RunError if it cannot go on. Whenever it stops, all that it had is in the store."""
@@ -70,16 +71,14 @@ class Run:
                 store.transcript.add_variant(variant)
             taken_in = replace(config, start_from=[], llm=replace(config.llm, prompts_from=None))
             store.set(config=asdict(taken_in), finished=None)
-        (store.folder / "config.yaml").write_text(to_yaml(config), encoding="utf-8")
-        for text in missing_protections():
-            listener.note(text)
+        write_whole(store.folder / "config.yaml", to_yaml(config))
         self._settle_hardware(budget)
 
         listener.stage("Tracing the reference")
         task = Task(store.task)
-        structures = Structures(
-            task.workloads()[0], cluster.target, least_tolerance(task, config.eval) >= TF32_TOLERANCE
-        )
+        tf32 = least_tolerance(task, config.eval) >= TF32_TOLERANCE
+        with lasting_objects():
+            structures = Structures(task.workloads()[0], cluster.target, tf32)
         if structures.obstacle:
             hint = "" if self._models else " Only an LLM can improve on it: set llm.model."
             listener.note(f"The search starts from the reference itself, since {structures.obstacle}.{hint}")
@@ -87,15 +86,19 @@ class Run:
         parts = Parts(store, config, cluster, structures, llm, listener.note)
         calls = llm and Calls(llm, parts.architect, config.llm.concurrency, store, budget)
 
+        with lasting_objects():
+            loop = Loop(store, cluster, parts.selection, budget, calls, listener)
+
         listener.stage("Searching")
         try:
-            ending = Loop(store, cluster, parts.selection, budget, calls, listener).search()
+            ending = loop.search()
         finally:
-            store.set(seconds=budget.seconds)
-            parts.remember()
+            with contextlib.suppress(sqlite3.OperationalError):  # On a full disk, the first error says it all.
+                store.set(seconds=budget.seconds)
+                parts.remember()
         confirm(store, cluster, budget, listener)
         if best := store.best():
-            (store.folder / "best.py").write_text(store.source(best.candidate.id), encoding="utf-8")
+            write_whole(store.folder / "best.py", store.source(best.candidate.id))
         store.set(finished=ending)
 
     def _settle_hardware(self, budget: Budget) -> None:
@@ -117,15 +120,10 @@ class Run:
         return Setting(spec.text, spec.helpers, spec.dtype, task.instructions, *machine)
 
 
-def _targets(config: Config, store: Store | None, listener: Listener) -> list[Target]:
-    targets = choose_targets(config.backend, config.arch, config.cluster.gpus)
-    if not targets[0].can_time:
-        if store and (best := store.best()) and best.evaluation.timings:
-            raise UsageError(f"This run was measured on {store.get('hardware')}, and there is no such GPU here.")
-        listener.note("There is no GPU to use, so kernels are built and checked as far as they can be, but not timed.")
-    for text in filter(None, (busy_warning(each.gpu) for each in targets if each.gpu)):
-        listener.note(text)
-    return targets
+def _go_without_timing(store: Store | None, listener: Listener) -> None:
+    if store and (best := store.best()) and best.evaluation.timings:
+        raise UsageError(f"This run was measured on {store.get('hardware')}, and there is no such GPU here.")
+    listener.note("There is no GPU to use, so kernels are built and checked as far as they can be, but not timed.")
 
 
 def _models(config: Config) -> dict[str, Model]:
@@ -154,9 +152,3 @@ def _starting_points(path: Path) -> Iterator[Proposal]:
     with Store.open(path) as other:
         for elite in other.elites():
             yield Proposal(other.source(elite.id), "start", summary=f"candidate {elite.id} of {path.name}")
-
-
-def _new_folder(task: str) -> Path:
-    stem = re.sub(r"[^\w-]+", "_", task) + time.strftime("-%Y%m%d-%H%M%S")
-    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return next(RUNS / name for name in names if not (RUNS / name).exists())

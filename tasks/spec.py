@@ -50,7 +50,8 @@ def read_task(name: str, sizes: Mapping[str, Any] | None = None, dtype: str | No
     """A built-in task by name, or a task file by path. Raises UsageError, and runs none of the task's code."""
     path = builtin_tasks().get(name) or Path(name).expanduser()
     if not path.exists() and path.suffix != ".py" and len(path.parts) <= 1:
-        raise UsageError(f"There is no built-in task or file named {name}. {nearest(name, builtin_tasks())}")
+        hint = "Several tasks need --multirun." if "," in name else nearest(name, builtin_tasks())
+        raise UsageError(f"There is no built-in task or file named {name}. {hint}")
     source = read_python(path, "task file")
     helpers: dict[str, str] = {}
     _collect_helpers(source, path, helpers)

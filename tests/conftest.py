@@ -84,7 +84,7 @@ def search(cli, write, tmp_path, monkeypatch):
 
     def call(server, *options, stand_in=True, folder="run"):
         if stand_in:
-            monkeypatch.setattr("kernelqd.search.run.LocalCluster", StandIn)
+            monkeypatch.setattr("kernelqd.search.run.open_cluster", StandIn)
         given = [f"task={task}", f"run_dir={tmp_path / folder}", "llm.model=local", f"llm.api_base={server.url}"]
         return cli("search", *given, "eval.baselines=[eager]", *options)
 

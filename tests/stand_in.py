@@ -22,8 +22,10 @@ def measured(speed, cell=(0, 0, 0)):
 class StandIn:
     hardware, capacity = "none", 2
 
-    def __init__(self, spec, config, targets):
-        self.target = targets[0]
+    def __init__(self, spec, config, note):
+        from kernelqd.evaluators.backends import choose_targets
+
+        self.target = choose_targets(config.backend, config.arch, config.cluster.gpus)[0]
 
     def submit(self, job):
         facts = {"SPEED": 1.0, "CELL": (0, 0, 0), "ERROR": None}
@@ -35,7 +37,7 @@ class StandIn:
         return future
 
     def search_space(self, source):
-        return SearchSpace({"N": 1}, {"N": [1, 2, 3]}, [{"N": n} for n in (1, 2, 3)])
+        return SearchSpace.of({"N": 1}, {"N": [1, 2, 3]}, [{"N": n} for n in (1, 2, 3)])
 
     def describe_hardware(self):
         return "a stand-in"

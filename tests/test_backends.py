@@ -18,7 +18,7 @@ from kernelqd.evaluators.backends import choose_targets, extension, load_backend
 from kernelqd.evaluators.backends.gpu import nsight
 from kernelqd.evaluators.backends.gpu.code import Code
 from kernelqd.evaluators.backends.target import ARCHITECTURES, Gpu, Target
-from kernelqd.evaluators.cluster import LocalCluster
+from kernelqd.evaluators.cluster.local import LocalCluster
 from kernelqd.evaluators.evaluator import Evaluator
 from kernelqd.export import write_package
 from kernelqd.mutators.synthesis import Structures
@@ -55,7 +55,7 @@ def test_the_example_is_built_checked_described_and_tunable(evaluator, example):
     assert evaluation.status == ("ok" if is_timed else "unmeasured"), evaluation.reason
     assert (evaluation.speedup is not None) == is_timed
     assert (evaluation.profile.launches, evaluation.cell[1]) == (("softmax",), 3)
-    assert len(evaluator.search_space(example).allowed) >= 3
+    assert len(evaluator.search_space(example)) >= 3
     assert evaluation.hardware in evaluator.describe_hardware()
     if not is_timed:
         assert re.search(
@@ -194,7 +194,7 @@ def test_an_unmeasured_search_shows_no_speed_and_is_measured_when_resumed_with_a
     before = [each["status"] for each in cli("inspect", run, "candidates", "--json").json]
     with monkeypatch.context() as patch:
         patch.setattr(target, "visible_gpus", lambda: [h100(0)])
-        patch.setattr("kernelqd.search.run.LocalCluster", StandIn)
+        patch.setattr("kernelqd.search.run.open_cluster", StandIn)
         assert cli("resume", run, "llm.model=null", "llm.api_base=null").status == 0
     after = [each["status"] for each in cli("inspect", run, "candidates", "--json").json]
     assert after == [each.replace("unmeasured", "ok") for each in before]

@@ -47,7 +47,7 @@ class Landscape:
 
     def search_space(self, source):
         params = read_params(source)
-        return SearchSpace(params, {"UNROLL": [1, 2, 4]}, [params | {"UNROLL": n} for n in (1, 2, 4)])
+        return SearchSpace.of(params, {"UNROLL": [1, 2, 4]}, [params | {"UNROLL": n} for n in (1, 2, 4)])
 
     def rooflines(self):
         return [Roofline("", "reduction", 1, 0, 1, self._limit)]
@@ -97,7 +97,7 @@ def tuned(folder, seed, with_surrogate):
     allowed = [{"A": a, "B": b} for a in values for b in values]
     with Store.create(folder, Config(), TASK) as store:
         surrogate, rng = Surrogate(store), np.random.default_rng(seed)
-        space = SearchSpace({}, {"A": values, "B": values}, allowed)
+        space = SearchSpace.of({}, {"A": values, "B": values}, allowed)
         tuner = Tuner(store, lambda _: space, surrogate if with_surrogate else None)
         proposal, tried = Proposal('PARAMS = {"A": 16, "B": 16}', "start"), []
         for _ in range(9):

@@ -80,7 +80,7 @@ def test_the_plan_has_measurements_and_a_resume_with_no_budget_left_keeps_it(sto
     plan = cli("inspect", run, "plan", "--json").json
     assert any(each["parent"] and each["predicted"] and each["measured"] for each in plan)
     monkeypatch.setattr(StandIn, "hardware", cli("inspect", run, 1, "--json").json["evaluation"]["hardware"])
-    monkeypatch.setattr("kernelqd.search.run.LocalCluster", StandIn)
+    monkeypatch.setattr("kernelqd.search.run.open_cluster", StandIn)
     assert cli("resume", run).status == 0
     assert cli("inspect", run, "plan", "--json").json == plan
 

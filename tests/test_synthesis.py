@@ -77,7 +77,7 @@ def test_cells_are_read_alike_on_other_cpus(tools, tmp_path):
         (rows, CppSchedule(threads="dynamic"), "fused_rows", Traits(2, 2)),
         (product, CppSchedule(), "fused_product", Traits(3, 1)),
     ]:
-        module = run_module(print_module(task, read_graph(task), schedule, {"TILE_VECTORS": 2}), "kernel", {})
+        module = run_module(print_module(task, read_graph(task), schedule), "kernel", {})
         macros = [f"-I{compiler.INCLUDE}", *(f"-D{macro}={value}" for macro, value in module.PARAMS.items())]
         build = [f"{tools}g++", *flags, *macros, "-shared", "-xc++", "-", "-o", tmp_path / "kernel.so"]
         subprocess.run(build, input=module.SOURCE, text=True, check=True)

@@ -8,7 +8,8 @@ from dataclasses import asdict, replace
 
 from kernelqd.conf import EvalConfig
 from kernelqd.evaluators import Job, cell_name
-from kernelqd.evaluators.evaluator import Built, Evaluator
+from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.results import Built
 from kernelqd.mutators.params import read_params, with_params
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks.task import Task
@@ -24,7 +25,7 @@ Rows = dict[tuple[str, str], Row]
 def kernels(task: Task, evaluator: Evaluator) -> dict[tuple[str, str], str]:
     found = {}
     for structure, source in sources(Structures(task)).items():
-        allowed = evaluator.search_space(source).allowed
+        allowed = list(evaluator.search_space(source))
         for setting in filter(allowed.__contains__, settings(read_params(source))):
             found[structure, spelled(setting)] = with_params(source, setting)
     return found

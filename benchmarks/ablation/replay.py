@@ -76,7 +76,7 @@ class Table:
     def search_space(self, source: str) -> SearchSpace:
         params = read_params(source)
         allowed = [each for each in settings(params) if _tile(spelled(each)) in self._tiles]
-        return SearchSpace(params, {name: KEPT[name] for name in params}, allowed)
+        return SearchSpace.of(params, {name: KEPT[name] for name in params}, allowed)
 
     def rooflines(self) -> list[Roofline]:
         return [Roofline(**each) for each in self._rooflines]
@@ -131,7 +131,7 @@ class Plain:
     def any_kernel(self) -> str:
         """Any structure, and then any of its settings."""
         source = self.pick(list(self.table.sources.values()))
-        return with_params(source, self.pick(self.table.search_space(source).allowed))
+        return with_params(source, self.pick(self.table.search_space(source)))
 
     def pick(self, options: list) -> object:
         return options[self.rng.integers(len(options))]
@@ -152,7 +152,7 @@ def greedy_search(table: Table, seed: int, evaluations: int) -> list[Draw]:
         row, params = table.row(current), read_params(current)
         moves = by_name[row.structure].neighbours() if row.structure in by_name else ()
         near = [each.source for each in (table.structures.proposal(move, (), current) for move in moves) if each]
-        allowed = table.search_space(current).allowed
+        allowed = table.search_space(current)
         near += [with_params(current, each) for each in allowed if len(each.items() - params.items()) == 1]
         untried = [each for each in dict.fromkeys(near) if each not in search.tried]
         chosen = search.pick(untried) if untried else search.any_kernel()

@@ -1,3 +1,4 @@
 # Build and time on this machine.
-builders: null  # Builds at once. null: one for each core, up to 8.
+kind: local
+builders: null  # Builds at once, for each device. null: one for each core, up to 8.
 gpus: null      # Which GPUs, such as [0,2]. null: all that PyTorch sees. []: none.

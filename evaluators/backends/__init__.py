@@ -108,7 +108,7 @@ def backend_names() -> list[str]:
 
 @functools.cache
 def load_backend(target: Target) -> Backend:
-    return _backend_class(target.backend)(target)
+    return backend_class(target.backend)(target)
 
 
 def choose_targets(
@@ -116,7 +116,7 @@ def choose_targets(
 ) -> list[Target]:
     """One for each device to use. With no `backend`: that of the kernel file `source`, else the machine's best."""
     backend = backend or _written_for(source) or ("triton" if arch or (gpus != [] and visible_gpus()) else "cpp")
-    if _backend_class(backend).kind == "gpu":
+    if backend_class(backend).kind == "gpu":
         return gpu_targets(backend, arch, gpus)
     if arch or gpus:
         raise UsageError(f"{'arch' if arch else 'cluster.gpus'} has no effect with backend={backend}, on the CPU.")
@@ -131,7 +131,7 @@ def _written_for(source: str) -> str | None:
 
 
 @functools.cache
-def _backend_class(name: str) -> type[Backend]:
+def backend_class(name: str) -> type[Backend]:
     if name not in (names := backend_names()):
         raise UsageError(f"There is no back end {name}. {nearest(name, names)}")
     return entry_points(group="kernelqd.backends")[name].load()

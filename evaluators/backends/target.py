@@ -4,11 +4,12 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
 from ...conf import UsageError, nearest
+from ...runtime.compiler import cpu_facts
 
 DEFAULT_ARCH = "sm_90"
 BUSY_PERCENT, BUSY_MIB = 10, 2048
@@ -57,11 +58,16 @@ class Gpu:
         return visible.split(",")[self.number].strip() if visible else str(self.number)
 
 
+def _vector_registers() -> int:
+    return 16 if cpu_facts()["machine"] == "x86_64" and "avx512f" not in cpu_facts().get("flags", "") else 32
+
+
 @dataclass(frozen=True)
 class Target:
     backend: str = "cpp"
     arch: Architecture | None = None  # None for the CPU.
     gpu: Gpu | None = None
+    registers: int = field(default_factory=_vector_registers)  # Of the CPU where it was chosen.
 
     @property
     def can_time(self) -> bool:
@@ -72,12 +78,16 @@ def visible_gpus() -> list[Gpu]:
     return [_gpu(number) for number in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
 
 
-def gpu_targets(backend: str, arch: str | None, numbers: list[int] | None) -> list[Target]:
-    """One for each chosen GPU, or else one with no device. Raises UsageError."""
+def chosen_gpus(numbers: list[int] | None) -> list[Gpu]:
     gpus = visible_gpus()
     if unknown := [number for number in numbers or () if number not in range(len(gpus))]:
         raise UsageError(f"cluster.gpus names GPU {unknown[0]}, but PyTorch sees {len(gpus)} here, counted from 0.")
-    chosen = gpus if numbers is None else [gpus[number] for number in dict.fromkeys(numbers)]
+    return gpus if numbers is None else [gpus[number] for number in dict.fromkeys(numbers)]
+
+
+def gpu_targets(backend: str, arch: str | None, numbers: list[int] | None) -> list[Target]:
+    """One for each chosen GPU, or else one with no device. Raises UsageError."""
+    chosen = chosen_gpus(numbers)
     if len(kinds := {each.name for each in chosen if arch in (None, each.arch.name)}) > 1:
         listed = "; ".join(f"{each.number} is {each.name}" for each in chosen)
         raise UsageError(f"Times from unlike GPUs cannot be compared ({listed}). Choose with cluster.gpus=[...].")

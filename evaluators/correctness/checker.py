@@ -31,7 +31,7 @@ def blaming(inputs: str) -> Generator[None]:
     except Refusal as refusal:
         if refusal.status == "compile_error":
             raise
-        raise Refusal(refusal.status, f"On {inputs}: {refusal}") from None
+        raise type(refusal)(refusal.status, f"On {inputs}: {refusal}") from None
 
 
 class Checker:

@@ -34,6 +34,10 @@ CONDITIONS = {
 }
 
 
+def harmless_environment() -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}
+
+
 def keep_freed_memory() -> None:
     """For this process too, whose comparisons would otherwise spend most of their time on page faults."""
     if tune := getattr(ctypes.CDLL(None), "mallopt", None):
@@ -50,7 +54,6 @@ class Nursery:
         self.root = Path(tempfile.mkdtemp(prefix="kernelqd-"))
         self._lock = threading.Lock()
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         with theirs, (self.root / "output").open("wb") as log, contextlib.ExitStack() as stack:
             # NumPy would start threads, and a sandbox covers only the calling one.
             handles, conditions = [theirs.fileno()], {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
@@ -62,7 +65,7 @@ class Nursery:
             self._server = subprocess.Popen(
                 # -P keeps the working folder off the path, where a user's file could shadow a module.
                 [*launcher, sys.executable, "-P", "-m", f"{__package__}.fork_server", str(theirs.fileno()), self.root],
-                env=inherited | conditions,
+                env=harmless_environment() | conditions,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ...tasks.screen import machine_memory
-from ..results import Refusal
+from ..results import Killed, Refusal
 from .channel import HEADER, framed
 from .nursery import Nursery
 from .sandbox import MAX_FILE_BYTES
@@ -29,6 +29,7 @@ from .sandbox import MAX_FILE_BYTES
 MAX_MESSAGE_BYTES = 16 << 20
 MAX_SCRATCH_FILES = 2000
 WATCH_EVERY = 0.1  # Seconds. Longer than a timed batch, so that watching does not disturb one.
+STALL = 2.0  # Seconds. If this process is held up for longer, as by Ctrl-Z, that is not charged to the child.
 
 _libc = ctypes.CDLL(None, use_errno=True)
 # Conda's Python is built for an old C library, and has neither these nor os.memfd_create.
@@ -158,7 +159,10 @@ class Process:
     def _poll(self, event: int, seconds: float) -> bool:
         poll = select.poll()
         poll.register(self._line, event)
-        return bool(poll.poll(1000 * seconds))
+        began, is_ready = time.perf_counter(), bool(poll.poll(1000 * seconds))
+        if (overslept := time.perf_counter() - began - seconds) > STALL:
+            self._spent -= overslept
+        return is_ready
 
     def _watch(self) -> None:
         limits, family = self._limits, list(map(_status, itertools.islice(_family(self.pid), self._limits.threads + 1)))
@@ -184,7 +188,8 @@ class Process:
         output = self._last_output()
         code = self.close()
         how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        return Refusal("runtime_error", f"Its process {how}." + (f" Its last output:\n{output}" if output else ""))
+        refusal = Killed if -code in (signal.SIGKILL, signal.SIGTERM) else Refusal
+        return refusal("runtime_error", f"Its process {how}." + (f" Its last output:\n{output}" if output else ""))
 
     def _last_output(self) -> str:
         # The child owns this file, and may have put a link to a secret or an endless pipe in its place.

@@ -1,7 +1,6 @@
 """The least time that this machine could take over a task."""
 
 import json
-import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -61,10 +60,7 @@ def read_peaks(file: Path) -> Peaks | None:
 
 
 def save_peaks(peaks: Peaks, file: Path) -> None:
-    with tempfile.NamedTemporaryFile("w") as draft:
-        json.dump(asdict(peaks), draft)
-        draft.flush()
-        compiler.publish(Path(draft.name), file)
+    compiler.publish(json.dumps(asdict(peaks)).encode(), file)
 
 
 def measure_peaks() -> Peaks:

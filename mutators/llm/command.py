@@ -1,16 +1,14 @@
 """A model that is a program: it reads the prompt on stdin and writes its reply on stdout. No shell is involved."""
 
-import contextlib
-import os
 import shlex
 import shutil
-import signal
 import subprocess
 from dataclasses import replace
 from typing import Any
 
 from ...archive import Call
 from ...conf import LlmConfig, RunError, UsageError
+from ...evaluators.isolation.guard import Guard
 from .models import Model, Outage, tokens_in, without_secrets
 
 ATTEMPTS = 3
@@ -28,23 +26,27 @@ class Command(Model):
         if not self._arguments or not shutil.which(self._arguments[0]):
             raise UsageError(f"llm.command names no program that can be run: {command}")
         super().__init__("command", config, None, None)
-        self._running: set[subprocess.Popen[str]] = set()
+        self._running: set[Guard] = set()
 
     def _attempt(self, call: Call) -> Call:
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        try:
-            process = subprocess.Popen(self._arguments, **pipes, encoding="utf-8", errors="replace", process_group=0)
-        except OSError as error:
-            raise RunError(f"it cannot be started: {error.strerror}.") from None
-        self._running.add(process)
-        with process:
+        with Guard() as guard:
             try:
-                reply, said = process.communicate(call.prompt, self._config.timeout)
-            except subprocess.TimeoutExpired:
-                _kill(process)
-                raise Outage(f"no reply within llm.timeout, {self._config.timeout:g} s.", attempts=ATTEMPTS) from None
-            finally:
-                self._running.discard(process)
+                process = subprocess.Popen(
+                    self._arguments, **pipes, encoding="utf-8", errors="replace", process_group=guard.group
+                )
+            except OSError as error:
+                raise RunError(f"it cannot be started: {error.strerror}.") from None
+            self._running.add(guard)
+            with process:
+                try:
+                    reply, said = process.communicate(call.prompt, self._config.timeout)
+                except subprocess.TimeoutExpired:
+                    guard.kill()
+                    cause = f"no reply within llm.timeout, {self._config.timeout:g} s."
+                    raise Outage(cause, attempts=ATTEMPTS) from None
+                finally:
+                    self._running.discard(guard)
         if process.returncode:
             raise Outage(f"it ended with status {process.returncode}. {said.strip()[-600:]}", attempts=ATTEMPTS)
         tokens = tokens_in(call.prompt), tokens_in(reply)
@@ -52,10 +54,5 @@ class Command(Model):
 
     def close(self) -> None:
         super().close()
-        for process in list(self._running):
-            _kill(process)
-
-
-def _kill(process: subprocess.Popen[str]) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
+        for guard in list(self._running):
+            guard.kill()

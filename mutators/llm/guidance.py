@@ -1,5 +1,7 @@
 """The part of the prompt that evolves: a population of variants, scored by what their children gain."""
 
+import heapq
+import itertools
 import math
 import random
 import re
@@ -19,6 +21,7 @@ WORST = -0.5  # Gains are logarithms of speed ratios. A failure counts as this, 
 SPREAD = 0.3  # Of one child's gain.
 RECENT = 20  # Children that count. Early parents are easier to beat, which would flatter old variants for ever.
 POPULATION = 6
+NEGLIGIBLE = 1e-4  # A smaller change of a score is not passed on to its heirs.
 
 # Guidance is advice. It may not pose as the rules or the reply format, which stand outside it.
 _OVERREACH = re.compile(r"^\s*#+ (The rules|Your reply|The task)|<{5,}|>{5,}|class\s+ModelNew", re.MULTILINE)
@@ -33,10 +36,20 @@ class Score:
 
 class Population:
     def __init__(self, variants: Iterable[Variant], candidates: Iterable[Candidate] = ()) -> None:
-        self.variants = {variant.id: variant for variant in variants}
+        self.variants: dict[int, Variant] = {}
+        self.scores: dict[int, Score] = {}
+        self._hopes: dict[int, float] = {}
+        self._heirs: dict[int | None, list[int]] = defaultdict(list)
         self._gains: dict[int, dict[int, float]] = defaultdict(dict)  # By variant, then by the LLM's candidate.
+        for variant in variants:
+            self.add(variant)
         for candidate in candidates:
             self.tell(candidate)
+
+    def add(self, variant: Variant) -> None:
+        self.variants[variant.id] = variant
+        self._heirs[variant.parent].append(variant.id)
+        self._score(variant.id)
 
     def tell(self, candidate: Candidate) -> None:
         """Credit an LLM's candidate, or a setting that its parameters were tried at, to the variant behind it."""
@@ -45,23 +58,28 @@ class Population:
             gain = min(-WORST, max(WORST, math.log(candidate.fitness / genes["base"]))) if candidate.fitness else WORST
             gains, idea = self._gains[genes["prompt"]], genes.get("idea", candidate.id)
             gains[idea] = max(gain, gains.get(idea, WORST))
-
-    def score(self, number: int) -> Score:
-        """The mean of its children, with its parent's score as one more. A variant is mostly its parent's text."""
-        gains, parent = list(self._gains[number].values()), self.variants[number].parent
-        evidence = [*gains[-RECENT:], self.score(parent).mean if parent else 0.0]
-        return Score(len(gains), fmean(evidence), SPREAD / math.sqrt(len(evidence)))
+            self._score(genes["prompt"])
 
     def ranked(self) -> list[Variant]:
         """By how good each surely is."""
-        scores = {number: self.score(number) for number in self.variants}
+        scores = self.scores
         return [self.variants[n] for n in sorted(scores, key=lambda n: scores[n].error - scores[n].mean)]
 
     def ask(self, rng: random.Random) -> Variant:
         """Thompson sampling among the most promising: each is drawn as often as it is likely to be the best."""
-        scores = {number: self.score(number) for number in self.variants}
-        alive = sorted(scores, key=lambda n: -scores[n].mean - scores[n].error)[:POPULATION]
-        return self.variants[max(alive, key=lambda n: rng.gauss(scores[n].mean, scores[n].error))]
+        alive = heapq.nlargest(POPULATION, self._hopes, key=self._hopes.__getitem__)
+        return self.variants[max(alive, key=lambda n: rng.gauss(self.scores[n].mean, self.scores[n].error))]
+
+    def _score(self, first: int) -> None:
+        """The mean of its children, with its parent's score as one more. A variant is mostly its parent's text."""
+        stale = [first]
+        for number in stale:
+            gains, parent, before = self._gains[number], self.variants[number].parent, self.scores.get(number)
+            evidence = [*itertools.islice(reversed(gains.values()), RECENT), self.scores[parent].mean if parent else 0]
+            self.scores[number] = score = Score(len(gains), fmean(evidence), SPREAD / math.sqrt(len(evidence)))
+            self._hopes[number] = score.mean + score.error
+            if before and abs(score.mean - before.mean) > NEGLIGIBLE:
+                stale += self._heirs[number]
 
 
 def first_variant(kind: Kind) -> Variant:

@@ -41,9 +41,9 @@ class Llm:
         self._rng = random.Random(f"{seed}/{store.transcript.spending().calls}")
         self._history: deque[Candidate] = deque(maxlen=HISTORY)
         self.children = 0
-        self._evolutions = len(store.transcript.calls("evolve"))
-        judged = [call for call in store.transcript.calls("judge") if call.reply is not None]
-        self._diagnoses = {call.about["order"]["parents"][0]: diagnosis_in(call.reply or "") for call in judged}
+        self._evolutions = len(store.transcript.replies("evolve"))
+        judged = store.transcript.replies("judge")
+        self._diagnoses = {about["order"]["parents"][0]: diagnosis_in(reply) for _, about, reply in judged}
 
     def tell(self, candidate: Candidate) -> None:
         self.population.tell(candidate)
@@ -73,7 +73,7 @@ class Llm:
             return None
         self._evolutions += 1
         variant = self.population.ask(self._rng)
-        scores = {each.id: self.population.score(each.id) for each in self.population.variants.values()}
+        scores = self.population.scores
         context = {"setting": self.setting, "variant": variant, "history": self._history, "scores": scores}
         prompt = render("evolve", self.models[model].room, **context, variants=self.population.ranked()[:5])
         return Call("evolve", model, prompt, {"prompt": variant.id}) if prompt else None
@@ -82,8 +82,7 @@ class Llm:
         reply = call.reply or ""
         if call.purpose == "evolve":
             if variant := variant_in(reply, self.population.variants[call.about["prompt"]]):
-                variant = self._store.transcript.add_variant(variant)
-                self.population.variants[variant.id] = variant
+                self.population.add(self._store.transcript.add_variant(variant))
             return Outcome()
         order = Order.from_dict(call.about["order"])
         if call.reply is None:  # The prompt was too long, and the model's room has shrunk.

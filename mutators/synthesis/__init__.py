@@ -79,7 +79,7 @@ class Structures:
         if isinstance(schedule, GpuSchedule):
             return gpu.print_module(self._task, graph, schedule, self._target, self._tf32)
         assert isinstance(schedule, CppSchedule)
-        return cpp.print_module(self._task, graph, schedule)
+        return cpp.print_module(self._task, graph, schedule, self._target.registers)
 
 
 class Synthesis:

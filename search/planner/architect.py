@@ -1,12 +1,13 @@
 """The LLM as the plan's author: it builds the tree, and revises it as strategies close."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from ...archive import Call, Store, Strategy
+from ...archive import Call, Store
 from ...archive.grid import Grid
 from ...archive.memory import Lesson
 from ...conf import UsageError
@@ -20,7 +21,7 @@ from .planner import Planner
 from .rules import WORTH_BUILDING_ON
 
 PAUSE = 4  # The LLM's candidates between calls for a plan that has run dry. It doubles with each that adds nothing.
-MOST_LESSONS, MOST_ELITES, MOST_ENDED = 8, 8, 24
+MOST_LESSONS, MOST_ELITES, MOST_ENDED, MOST_JUDGED = 8, 8, 24, 60
 
 
 class Architect:
@@ -38,10 +39,10 @@ class Architect:
         written = [(lesson, weight) for lesson, weight in recalled if not lesson.move]
         written.sort(key=lambda each: -each[1] * (0.1 + abs(math.log(each[0].gain or 1))))
         self._lessons = [lesson for lesson, _ in written[:MOST_LESSONS]]
-        answered = [call for call in store.transcript.calls("plan") if call.reply is not None]
+        answered = store.transcript.replies("plan")
         last_insert = max((each.recipe.get("call", 0) for each in self._plan.strategies.values()), default=0)
-        self._fruitless = sum(call.id > last_insert for call in answered)
-        self._asked_at: int | None = answered[-1].about["children"] if answered else None
+        self._fruitless = sum(number > last_insert for number, _, _ in answered)
+        self._asked_at: int | None = answered[-1][1]["children"] if answered else None
 
     def ask(self, model: str, left: int | None) -> Call | None:
         """A call for the first plan or for a revision, if one is due. `left` evaluations remain."""
@@ -98,28 +99,24 @@ class Architect:
 
     def _context(self, closed: list[int]) -> dict[str, Any]:
         plan, elites = self._plan, self._grid.elites()
-        own = [(depth, each) for depth, each in plan.walk() if each.author == "llm"]
-        ended = [each for _, each in own if not each.is_live]
-        wanted = [*plan.live("llm"), *sorted(ended, key=lambda each: each.id)[-MOST_ENDED:]]
-        shown = {each.id for strategy in wanted for each in list(plan.lineage(strategy))[:6]} | {*closed}
+        ended = list(itertools.islice((each for each in plan.newest("llm") if not each.is_live), MOST_JUDGED))
+        wanted = [*plan.live("llm"), *ended[:MOST_ENDED]]
+        shown = {each.id for strategy in wanted for each in itertools.islice(plan.lineage(strategy), 6)} | {*closed}
         judged = [each for each in ended if each.state == "closed" and plan.evidence[each.id].measured]
         return {
             "setting": self._llm.setting,
             "rooflines": self._rooflines,
             "best": Shown(elites[0], self._store.source(elites[0].id)) if elites else None,
             "elites": elites[1:MOST_ELITES],
-            "moves": [each for each in plan.strategies.values() if self._is_tried_move(each)][:MOST_ENDED],
+            "moves": [each for each in plan.newest("rules") if plan.evidence[each.id].measured][::-1][:MOST_ENDED],
             "gaps": self._gaps(),
             "lessons": self._lessons,
-            "tree": [(depth, each) for depth, each in own if each.id in shown],
+            "tree": list(plan.walk(shown)),
             "evidence": plan.evidence,
             "closed": closed,
             "record": [(plan.evidence[each.id].measured or 0) / each.predicted for each in judged],
             "MOST_OPEN": MOST_OPEN,
         }
-
-    def _is_tried_move(self, strategy: Strategy) -> bool:
-        return strategy.author == "rules" and bool(self._plan.evidence[strategy.id].measured)
 
     def _gaps(self) -> list[tuple[Cell, float | None]]:
         """The empty and weak cells next to the best kernel's, but for those at an axis's lowest level."""

@@ -113,7 +113,7 @@ class Draft:
         self._plan, self._base, self._call, self._were_open, self._is_right = plan, base, call, were_open, is_right
         self._changed: dict[int, Strategy] = {}
         self._names: dict[str, int] = {}
-        self._next = max(plan.strategies, default=0) + 1
+        self._next = len(plan.strategies) + 1
 
     def apply(self, edits: list[Edit]) -> None:
         for number, edit in enumerate(edits, 1):
@@ -162,7 +162,7 @@ class Draft:
         """What has closed stays closed, with its evidence."""
         top = self._find(edit.id)
         self._changed[top.id] = replace(top, lesson=edit.lesson or top.lesson)
-        doomed = {top.id, *(each.id for _, each in self._plan.walk(top.id))}
+        doomed = set(self._plan.family(top.id))
         for number in sorted(self._changed):
             doomed |= {number} if self._changed[number].parent in doomed else set()
         for strategy in map(self._get, doomed):

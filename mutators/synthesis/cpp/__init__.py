@@ -2,12 +2,10 @@
 
 import json
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
 
-from ....runtime.compiler import cpu_facts
 from ....tasks.task import Task
 from ..graph import Graph
 from ..kernel import Kernel
@@ -38,18 +36,17 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def print_module(task: Task, graph: Graph, schedule: CppSchedule, params: Mapping[str, int] | None = None) -> str:
-    """The kernel file. `params` replaces the first values of its parameters. Raises NotLowered."""
+def print_module(task: Task, graph: Graph, schedule: CppSchedule, registers: int = 16) -> str:
+    """The kernel file. The CPU has `registers` vector registers. Raises NotLowered."""
     outline = Outline(task, graph, schedule, for_gpu=False)
     printed = [_function(kernel, name, schedule, kernel is outline.main) for kernel, name in outline.functions.items()]
     packs = bool(outline.host.prepare)
     used = set(re.findall(r"\w+", "".join(printed))) | ({"TILE_VECTORS", "BLOCK_TILES"} if packs else set())
-    registers = 16 if cpu_facts()["machine"] == "x86_64" and "avx512f" not in cpu_facts().get("flags", "") else 32
     first = {name: value for name, (value, _) in _PARAMETERS.items()} | {"TILE_VECTORS": registers // 8}
     text = _TEMPLATES.get_template("module.py.jinja").render(
         outline.context(),
         schedule=schedule,
-        params=json.dumps({name: (params or {}).get(name, first[name]) for name in first if name in used}),
+        params=json.dumps({name: first[name] for name in first if name in used}),
         choices={name: values for name, (_, values) in _PARAMETERS.items() if name in used},
         functions=printed,
         registers=registers,

@@ -1,4 +1,4 @@
-"""Where evaluations run. The search sees only the Cluster protocol."""
+"""Evaluating on this machine."""
 
 import contextlib
 import os
@@ -7,37 +7,22 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Protocol
 
-from ..conf import Config
-from ..tasks import TaskSpec
-from .backends.target import Target
-from .evaluator import Built, Evaluator
-from .results import Evaluation, Job, Roofline, SearchSpace
+from ...conf import Config
+from ...tasks import TaskSpec
+from ..backends.target import Target, busy_warning
+from ..evaluator import Evaluator
+from ..isolation.sandbox import missing_protections
+from ..results import Built, Evaluation, Job, Roofline, SearchSpace
+from .spaces import Spaces
 
 MOST_BUILDERS = 8
 
 Waiting = tuple[Job, Future[Evaluation]]
 
 
-class Cluster(Protocol):
-    target: Target  # That of any one of its devices.
-    hardware: str
-    capacity: int  # How many jobs keep it busy.
-
-    def submit(self, job: Job) -> Future[Evaluation]:
-        """The future fails only for a fault of the machine, never for one of the kernel."""
-        ...
-
-    def search_space(self, source: str) -> SearchSpace: ...
-
-    def describe_hardware(self) -> str: ...
-
-    def rooflines(self) -> list[Roofline]: ...
-
-    def close(self) -> None:
-        """Ends every process, and abandons the jobs that are not done."""
-        ...
+def warnings_about(targets: Sequence[Target]) -> list[str]:
+    return [*filter(None, (busy_warning(each.gpu) for each in targets if each.gpu)), *missing_protections()]
 
 
 class LocalCluster:
@@ -57,6 +42,7 @@ class LocalCluster:
         self.target, self.hardware = targets[0], self._first.hardware
         self._waiting: queue.SimpleQueue[Waiting | None] = queue.SimpleQueue()
         self._quiet = threading.Lock()  # Held while something is timed on the CPU.
+        self._spaces = Spaces()
         self._threads = [
             threading.Thread(target=self._serve, args=[each], name="evaluator", daemon=True)
             for each in self._evaluators
@@ -70,6 +56,8 @@ class LocalCluster:
         return future
 
     def search_space(self, source: str) -> SearchSpace:
+        if (space := self._spaces.take(source)) is not None:
+            return space
         with self._quiet:
             return self._first.search_space(source)
 
@@ -109,9 +97,12 @@ class LocalCluster:
 
     def _prepare(self, evaluator: Evaluator, job: Job, future: Future[Evaluation]) -> Evaluation | Built | None:
         """What is left to judge. With no device nothing is timed, so that too is done side by side."""
+        built = evaluator.build(job.source)
+        if job.is_new_text and isinstance(built, Built):
+            self._spaces.add(job.source, evaluator.search_space(job.source))
         if self.target.can_time:
-            return evaluator.build(job.source)
-        future.set_result(evaluator.evaluate(job))
+            return built
+        future.set_result(evaluator.judge(job, built))
         return None
 
     def _next_wave(self) -> list[Waiting]:

@@ -1,0 +1,135 @@
+"""`search --multirun`: each run is `kernelqd resume` in a process of its own, so no task can end the sweep."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from ..archive import Store
+from ..archive.folder import DATABASE, claim, new_folder, take_lock
+from ..archive.sweep import Member, Sweep
+from ..conf import Config, UsageError
+from ..conf.compose import compose, key_of
+from ..conf.sweep import expand
+from ..evaluators.isolation.guard import Guard
+from ..tasks import read_task
+from .describe import command_line
+from .main import INTERRUPTED
+from .standings import Standing, print_standings
+from .terminal import say
+
+LOG = "log.txt"
+STOP_SECONDS = 2
+
+
+def start(overrides: Sequence[str]) -> int:
+    shared, runs = expand(overrides)
+    run_dir = compose([*shared, *runs[0]]).run_dir
+    for override in {override for own in runs for override in own if key_of(override) != "task"}:
+        compose([*shared, override])  # A mistyped value is refused before anything runs.
+    if not any(key_of(each) == "task" for each in runs[0]):
+        raise UsageError("Name the tasks: task=softmax,swiglu, or a folder of task files.")
+    folder = Path(run_dir).expanduser() if run_dir else new_folder("sweep")
+    with claim(folder):
+        sweep = Sweep.of(folder, [each for each in shared if key_of(each) != "run_dir"], runs)
+        sweep.save()
+        return _go_on(sweep, [])
+
+
+def resume(sweep: Sweep, overrides: Sequence[str]) -> int:
+    compose(overrides, Config(cluster=replace(Config().cluster, kind="ray")))
+    with take_lock(sweep.folder):
+        return _go_on(sweep, overrides)
+
+
+def _go_on(sweep: Sweep, overrides: Sequence[str]) -> int:
+    say(f"Sweep folder: {sweep.folder}, with {len(sweep.members)} runs. Each prints to its own {LOG}.")
+    status = 0
+    try:
+        configs = [(member, _prepare(sweep, member, overrides)) for member in sweep.members]
+        sweep.save()
+        if to_do := [(member, config) for member, config in configs if config]:
+            with contextlib.ExitStack() as stack:
+                _run_all(sweep, [member for member, _ in to_do], _open_pool(to_do[0][1], stack))
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    say()
+    standings = print_standings(sweep)
+    if any(each.state != "finished" for each in standings):
+        say(f"\nNext:\n  {command_line('resume', sweep.folder)}")
+    return status or (0 if any(each.is_right for each in standings) else 1)
+
+
+def _prepare(sweep: Sweep, member: Member, overrides: Sequence[str]) -> Config | None:
+    """Its options, if it has work left. Every store is made at once, so the sweep needs no task file afterwards."""
+    folder = sweep.folder / member.folder
+    try:
+        if not (folder / DATABASE).exists():
+            config = compose(member.overrides)
+            config = replace(config, start_from=[str(Path(each).expanduser().absolute()) for each in config.start_from])
+            Store.create(folder, config, read_task(config.task or "", config.sizes, config.dtype)).close()
+        with Store.open(folder, to_write=True) as store:
+            if overrides:
+                store.set(config=asdict(compose(overrides, store.config)), finished=None)
+            member.error = ""
+            return None if store.get("finished") else store.config
+    except UsageError as error:
+        member.error = str(error)
+        return None
+
+
+def _open_pool(config: Config, stack: contextlib.ExitStack) -> int:
+    """How many runs fit at once."""
+    if config.cluster.kind != "ray":
+        return 1
+    from ..evaluators.cluster.connection import connected
+
+    stack.enter_context(connected(config.cluster))
+    from ..evaluators.cluster.actors import living_nodes
+
+    nodes = living_nodes().values()
+    gpus = sum(gpus for _, _, gpus in nodes) if config.backend != "cpp" and config.cluster.gpus != [] else 0
+    devices = gpus or sum(bool(cpus) for _, cpus, _ in nodes)
+    return max(1, devices // (config.cluster.devices or devices or 1))
+
+
+def _run_all(sweep: Sweep, members: Sequence[Member], at_once: int) -> None:
+    waiting, running = deque(members), dict[subprocess.Popen[bytes], Member]()
+    with Guard() as guard:
+        try:
+            while waiting or running:
+                while waiting and len(running) < at_once:
+                    member = waiting.popleft()
+                    running[_launch(sweep.folder / member.folder, guard)] = member
+                time.sleep(0.1)
+                for process in [each for each in running if each.poll() is not None]:
+                    _conclude(sweep, running.pop(process), process.returncode)
+        finally:
+            for process in running:
+                process.terminate()
+            deadline = time.monotonic() + STOP_SECONDS
+            for process in running:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(max(0, deadline - time.monotonic()))
+
+
+def _launch(folder: Path, guard: Guard) -> subprocess.Popen[bytes]:
+    with (folder / LOG).open("ab") as log:
+        command = [sys.executable, "-P", "-m", str(__package__), "resume", os.fspath(folder.absolute())]
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=guard.group)
+
+
+def _conclude(sweep: Sweep, member: Member, status: int) -> None:
+    if status:
+        last_run = (sweep.folder / member.folder / LOG).read_text(errors="replace").rpartition("Resuming ")[2]
+        errors = [line.removeprefix("error: ") for line in last_run.splitlines() if line.startswith("error: ")]
+        how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
+        member.error = errors[-1] if errors else f"Its process {how}. See its {LOG}."
+        sweep.save()
+    say(f"{sweep.members.index(member) + 1:4} {member.label}: {Standing.of(sweep, member).outcome}")

@@ -1,0 +1,136 @@
+"""Joining a Ray cluster, or starting a private one that listens and talks on loopback alone."""
+
+import contextlib
+import json
+import logging
+import os
+import re
+import secrets
+import signal
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Generator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ...conf import ClusterConfig, RunError, UsageError
+from ...runtime.compiler import cache_folder
+from ..isolation.nursery import harmless_environment
+
+PRIVATE_ADDRESS = "KERNELQD_PRIVATE_RAY"  # Set while a private Ray is up, so that a sweep's runs share it.
+REACH_SECONDS = 5
+_LONGEST_TEMPORARY_FOLDER = 20  # Ray puts sockets deep inside, and their paths may have only 107 bytes.
+# Ray reads these as it is imported. Despite its name, the first is what keeps a node on 127.0.0.1.
+_PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token"}
+
+
+@contextlib.contextmanager
+def private_ray(gpus: list[int] | None = None, **resources: Any) -> Generator[str]:
+    """Its address. This process and its children can join it, and nobody else: it has a token of its own."""
+    if address := os.environ.get(PRIVATE_ADDRESS):
+        yield address
+        return
+    if "ray" in sys.modules and sys.modules["ray"]._private.ray_constants.ENABLE_RAY_CLUSTER:
+        raise UsageError("A private Ray cannot start once Ray has been imported. Set cluster.address instead.")
+    is_short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER
+    home = Path(tempfile.mkdtemp(prefix="kqd-", dir=None if is_short else "/tmp"))
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # Without it, Ray asks the clouds' metadata services.
+    shared = _PRIVATE | {"RAY_AUTH_TOKEN": _token()}
+    with tempfile.TemporaryFile("w+") as log:
+        keeper = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.keeper", home, json.dumps(_resources(gpus) | resources)],
+            env=_node_environment(home, gpus) | shared,
+            cwd=home,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            start_new_session=True,
+        )
+        with keeper:  # Leaving closes its stdin, and waits.
+            assert keeper.stdout
+            if not (address := next((line.strip() for line in keeper.stdout if line.startswith("127.")), None)):
+                log.seek(0)
+                raise RunError(f"A private Ray could not be started: {log.read()[-600:].strip()}")
+            with _environment(shared | {PRIVATE_ADDRESS: address}):
+                yield address
+
+
+@contextlib.contextmanager
+def connected(config: ClusterConfig) -> Generator[None]:
+    """Ray may be imported only inside. Raises UsageError and RunError."""
+    with contextlib.ExitStack() as stack:
+        if config.address:
+            _require_reachable(config.address)
+        address = config.address or stack.enter_context(private_ray(config.gpus))
+        import ray
+        from ray.exceptions import RayError
+
+        if ray.is_initialized():  # By the program that called us, which then also ends it.
+            yield
+            return
+        handler = signal.getsignal(signal.SIGTERM)
+        try:
+            with contextlib.chdir("/"):  # Ray puts the working folder on its workers' path, where it shadows modules.
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        except (OSError, RuntimeError, ValueError, AssertionError, RayError) as error:
+            raise UsageError(f"Cannot join the Ray cluster at {address}: {_advice(error)}") from None
+        finally:
+            with contextlib.suppress(ValueError):  # Off the main thread, Ray has left the handler alone.
+                signal.signal(signal.SIGTERM, handler)
+        stack.callback(ray.shutdown)
+        yield
+
+
+def _token(made: dict[str, str] = {}) -> str:  # noqa: B006 - Ray reads its token once in a process
+    return made.setdefault("token", secrets.token_hex(32))
+
+
+def _resources(gpus: list[int] | None) -> dict[str, Any]:
+    return {"num_cpus": len(os.sched_getaffinity(0))} | ({} if gpus is None else {"num_gpus": len(set(gpus))})
+
+
+def _node_environment(home: Path, gpus: list[int] | None) -> dict[str, str]:
+    """No keys, and what a local run would have used, though the home folder is another."""
+    import torch
+
+    from ..backends.target import chosen_gpus
+
+    own = {"HOME": str(home), "KERNELQD_CACHE": str(cache_folder()), "PYTHONUSERBASE": site.getuserbase()}
+    own |= {"OMP_NUM_THREADS": str(torch.get_num_threads()), "TMPDIR": tempfile.gettempdir()}
+    return harmless_environment() | own | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.selector for gpu in chosen_gpus(gpus))}
+
+
+@contextlib.contextmanager
+def _environment(values: Mapping[str, str]) -> Generator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _require_reachable(address: str) -> None:
+    """Ray itself would keep trying for minutes."""
+    if found := re.fullmatch(r"(?:ray://)?\[?([^\[\]/]+?)]?:(\d{1,5})", address):
+        try:
+            socket.create_connection((found[1], int(found[2])), REACH_SECONDS).close()
+        except (OSError, OverflowError, UnicodeError) as error:
+            cause = getattr(error, "strerror", None) or error
+            way_out = "Give another cluster.address, or cluster=local."
+            raise UsageError(f"No Ray cluster answers at {address}: {cause}. {way_out}") from None
+
+
+def _advice(error: BaseException) -> str:
+    said = " ".join(str(error.__cause__ or error).split())[:600]
+    if "auth" in said.lower() or "auth" in type(error).__name__.lower():
+        return f"{said} With token authentication, set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN_PATH here too."
+    if "node" in said.lower():
+        return f"{said} The driver must run on one of its nodes: `ray start --address=... --num-cpus=0` makes one."
+    return said
