@@ -25,7 +25,7 @@ from kernelqd.cli.main import run
 from kernelqd.search import run as run_module
 from simulated import Devices
 
-# One reply that serves as a kernel, a diagnosis, new guidance and a plan. The log has a line as it is asked and answered.
+# One reply that serves as a kernel, a diagnosis, new guidance and a plan. It logs being asked, and answering.
 MODEL = r'''
 import os, random, sys, time, uuid
 name, log = uuid.uuid4().hex, os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND | os.O_CREAT)

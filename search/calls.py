@@ -23,6 +23,10 @@ class Calls:
         return len(self.in_flight) < self._concurrency
 
     @property
+    def has_answers(self) -> bool:
+        return any(future.done() for future in self.in_flight)
+
+    @property
     def candidates_to_come(self) -> int:
         return sum(call.purpose in ("mutate", "judge") for call in self.in_flight.values())
 

@@ -1,6 +1,7 @@
 """The steady-state loop. It only coordinates: model calls, builds and timings overlap, with no generations."""
 
 import contextlib
+import time
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -17,6 +18,7 @@ from .calls import Calls
 from .selection import Selection
 
 EXHAUSTED = "every structure and setting of the elites has been tried"
+LONGEST_ROUND = 0.05  # Seconds.
 
 
 class Listener(Protocol):
@@ -89,7 +91,9 @@ class Loop:
         if not self._is_settled:
             self._selection.settle()
             self._is_settled = True
-        while self._step():
+        # A reply is paid for, so it does not wait for many choices before it is stored.
+        patience = time.monotonic() + LONGEST_ROUND
+        while self._step() and not (time.monotonic() > patience and self._calls and self._calls.has_answers):
             pass
 
     def _step(self) -> bool:

@@ -2,6 +2,8 @@
 
 import contextlib
 import importlib
+import json
+import pickle
 import re
 import shutil
 import textwrap
@@ -47,6 +49,19 @@ def evaluator(request):
 def example(evaluator):
     """The kernel that an LLM is shown."""
     return re.search(r"```python\n(.*?)```", load_backend(evaluator.target).guidance(), re.DOTALL)[1]
+
+
+def test_builds_travel_as_bytes_and_are_not_made_again(evaluator, example, monkeypatch):
+    built = pickle.loads(pickle.dumps(evaluator.pack(example, evaluator.build(example))))
+    for unit in built.units:
+        load_backend(evaluator.target).artefact(unit).unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr("kernelqd.evaluators.builder.Process", None)
+        assert evaluator.judge(Job(example, bars={}), built).fitness
+    if evaluator.target.backend == "triton":  # Its cache must find the files at their new place.
+        (group,) = (data for name, data in built.parcel.workshop.items() if "__grp__" in name)
+        named = {path.removeprefix("<workshop>/") for path in json.loads(group)["child_paths"].values()}
+        assert named <= built.parcel.workshop.keys() and any(name.endswith(".cubin") for name in named)
 
 
 def test_the_example_is_built_checked_described_and_tunable(evaluator, example):

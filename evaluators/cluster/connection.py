@@ -72,6 +72,8 @@ def connected(config: ClusterConfig) -> Generator[None]:
         if ray.is_initialized():  # By the program that called us, which then also ends it.
             yield
             return
+        # Or a lost node would fill the terminal with its raylet's log. No option reaches these messages.
+        vars(sys.modules["ray._private.worker"])["_worker_logs_enabled"] = False
         handler = signal.getsignal(signal.SIGTERM)
         try:
             with contextlib.chdir("/"):  # Ray puts the working folder on its workers' path, where it shadows modules.
@@ -129,8 +131,6 @@ def _require_reachable(address: str) -> None:
 
 def _advice(error: BaseException) -> str:
     said = " ".join(str(error.__cause__ or error).split())[:600]
-    if "auth" in said.lower() or "auth" in type(error).__name__.lower():
-        return f"{said} With token authentication, set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN_PATH here too."
-    if "node" in said.lower():
+    if "node" in said.lower() and "token" not in said.lower():
         return f"{said} The driver must run on one of its nodes: `ray start --address=... --num-cpus=0` makes one."
     return said
