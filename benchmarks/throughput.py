@@ -17,16 +17,16 @@ from kernelqd.evaluators.cluster.local import LocalCluster
 from kernelqd.mutators.params import read_params, with_params
 from kernelqd.mutators.synthesis.cpp import print_module
 from kernelqd.mutators.synthesis.cpp.schedule import CppSchedule
-from kernelqd.mutators.synthesis.lower import read_graph
+from kernelqd.mutators.synthesis.lower import Reading
 from kernelqd.tasks import read_task
 from kernelqd.tasks.task import Task
 
 
 def candidates(task: Task) -> Iterator[str]:
     """Every structure that a search would seed, the slow ones too. A numbered comment keeps each out of the cache."""
-    graph, rng = read_graph(task), random.Random(0)
+    reading, rng = Reading(task), random.Random(0)
     for number, schedule in enumerate(itertools.cycle([CppSchedule(), *CppSchedule().neighbours()])):
-        source = print_module(task, graph, schedule)
+        source = print_module(reading, schedule)
         source = with_params(source, read_params(source) | {"UNROLL": rng.randint(1, 5)})
         yield source.replace("using namespace simd;", f"using namespace simd;  // {number}")
 

@@ -78,7 +78,7 @@ class Evaluator:
         if self.target.can_time:
             self._judge = Measuring(task, bench, tolerance, config)
         else:
-            for workload in task.workloads():  # It screens a reduced task, but rehearsals are at full size.
+            for workload in task.workloads(for_gpu=True):  # It screens a reduced task, but rehearsals are at full size.
                 require_room(workload)
             self._judge = Unmeasured(task, bench, tolerance, config.allow_constant_output)
         self._rehearsal = Rehearsal(task, bench) if self.target.arch else None

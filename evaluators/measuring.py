@@ -34,7 +34,8 @@ class Measuring:
 
     def __init__(self, task: Task, bench: Bench, tolerance: float, config: EvalConfig) -> None:
         self._spec, self._bench, self._config = task.spec, bench, config
-        self._workloads = [Workload(each, tolerance, config.allow_constant_output) for each in task.workloads()]
+        sized = task.workloads(for_gpu=bool(bench.target.arch))
+        self._workloads = [Workload(each, tolerance, config.allow_constant_output) for each in sized]
         self._trials = [trial for workload in self._workloads for trial in workload.trials]
         self._trials += unseen_trials(self._workloads[0].trials, tolerance)
         if config.cuda_graphs and any(each.oracle.changed_weights for each in self._workloads):

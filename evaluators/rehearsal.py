@@ -39,7 +39,7 @@ class Rehearsal:
     """Runs `forward` at each of the task's own sizes, with every launch built for the target and none run."""
 
     def __init__(self, task: Task, bench: Bench) -> None:
-        self._bench, self._scenes = bench, [_Scene(each) for each in task.workloads()]
+        self._bench, self._scenes = bench, [_Scene(each) for each in task.workloads(for_gpu=True)]
 
     def run(self, kernel: RemoteModel) -> Rehearsed:
         """Of the first workload. Raises Refusal."""
@@ -80,7 +80,7 @@ class Unmeasured:
 
     def __init__(self, task: Task, bench: Bench, tolerance: float, allow_constant_output: bool) -> None:
         self._bench, self._tolerance = bench, tolerance
-        self._small = small = reduced(own := task.workloads()[0], INTERPRETED_BYTES)
+        self._small = small = reduced(own := task.workloads(for_gpu=True)[0], INTERPRETED_BYTES)
         screen(small, allow_constant_output)
         self._trials = []
         if footprint(small) <= MOST_INTERPRETED_BYTES:

@@ -43,7 +43,7 @@ class Workload:
                 f"input. {CONSTANT_HINT}"
             )
         model = task.model()
-        with _Counting() as counting:
+        with Counting() as counting:
             outputs = task.run(model, copied(plain.inputs))
         started = time.perf_counter()
         task.run(model, copied(plain.inputs))
@@ -64,7 +64,7 @@ class Workload:
         return False
 
 
-class _Counting(Interceptor):
+class Counting(Interceptor):
     """Counts the arithmetic of matrix products, convolutions and attention, by PyTorch's own formulas."""
 
     def __init__(self) -> None:

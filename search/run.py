@@ -78,7 +78,7 @@ class Run:
         task = Task(store.task)
         tf32 = least_tolerance(task, config.eval) >= TF32_TOLERANCE
         with lasting_objects():
-            structures = Structures(task.workloads()[0], cluster.target, tf32)
+            structures = Structures(task, cluster.target, tf32)
         if structures.obstacle:
             hint = "" if self._models else " Only an LLM can improve on it: set llm.model."
             listener.note(f"The search starts from the reference itself, since {structures.obstacle}.{hint}")

@@ -79,11 +79,12 @@ class Task:
     def resized(self, sizes: Mapping[str, Size]) -> "Task":
         return Task(self.spec.resized(sizes)) if sizes else self
 
-    def workloads(self) -> list["Task"]:
+    def workloads(self, for_gpu: bool = False) -> list["Task"]:
         """The task at each of its WORKLOADS, or the task alone. A size that the user set holds in all of them."""
-        listed = self._option("WORKLOADS", list, None) or [{}]
+        name = "GPU_WORKLOADS" if for_gpu and hasattr(self.module, "GPU_WORKLOADS") else "WORKLOADS"
+        listed = self._option(name, list, None) or [{}]
         if not all(isinstance(sizes, dict) for sizes in listed):
-            raise TaskError('WORKLOADS must be a list of sizes, such as [{"rows": 1}, {"rows": 512}].')
+            raise TaskError(f'{name} must be a list of sizes, such as [{{"rows": 1}}, {{"rows": 512}}].')
         workloads = [self.resized(sizes | self.spec.sizes) for sizes in listed]
         return list({workload.label: workload for workload in workloads}.values())
 

@@ -1,10 +1,12 @@
 """Tasks for synthesis, and comparing a synthesised kernel with PyTorch."""
 
 import torch
-from helpers import spec
+from helpers import spec, task_text
 from kernelqd.runtime.weights import named_weights
+from kernelqd.tasks import TaskSpec
 from kernelqd.tasks.draws import randomise_weights
 from kernelqd.tasks.modules import run_module
+from kernelqd.tasks.task import Task, TaskError
 
 PAIR = {"args": "x, y", "inputs": "torch.randn(rows, cols), torch.randn(rows, cols)"}
 CUBE = {"inputs": "torch.randn(batch, rows, cols)", "sizes": "batch = 3\nrows = 6\ncols = 38"}
@@ -22,10 +24,11 @@ def loaded(source, task, reference):
 
 def assert_matches(source, task, inputs=None):
     reference, inputs = randomise_weights(task.model(), 1), inputs or task.inputs(1)
+    expected = task.run(reference, inputs)
     with torch.no_grad():
         got = loaded(source, task, reference)(*inputs)
     tolerance = {torch.bfloat16: 5e-2, torch.float16: 6e-3}.get(task.dtype, 1e-4)
-    torch.testing.assert_close(got, task.run(reference, inputs), rtol=tolerance, atol=tolerance, equal_nan=True)
+    torch.testing.assert_close(got, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
 def assert_generic(source, task):
@@ -52,9 +55,9 @@ TASKS = {
     ),
     "columns": (spec("(x.softmax(1) * x.std(1, keepdim=True)).tanh()", **CUBE), "columns"),
     "reduced away": (spec("x.logsumexp(0) + x.max(0).values", **CUBE), "columns"),
-    "apart": (spec("x - x.mean((0, 2), keepdim=True)", **CUBE), "rows columns pointwise"),
+    "apart": (spec("x - x.mean((0, 2), keepdim=True)", **CUBE), "rows"),
     "loss": (spec("F.mse_loss(x, y) + F.smooth_l1_loss(x, y)", sizes="rows = 100\ncols = 131", **PAIR), "rows"),
-    "halves": (spec("a, b = x.chunk(2, -1)\nreturn F.silu(a) * b", **CUBE), "call call call pointwise"),
+    "halves": (spec("a, b = x.chunk(2, -1)\nreturn F.silu(a) * b", **CUBE), "pointwise"),
     "scale from a size": (spec("(x / math.sqrt(x.shape[-1])).softmax(-1) * self.k", init="self.k = cols / 7"), "rows"),
     "after a convolution": (
         spec(
@@ -74,9 +77,41 @@ TASKS = {
         "product product product",
     ),
     "kept for PyTorch": (
-        spec("(x.exp().cumsum(1) * 2).sin().view(-1, 2).amax(1)"),
-        "pointwise call pointwise call call rows",
+        spec("(x.exp().sort(1).values * 2).view(-1, 2).amax(1)"),
+        "pointwise call call pointwise columns",
     ),
+    "group norm": (spec("self.norm(x.mT).relu()", init="self.norm = nn.GroupNorm(2, cols)", **CUBE), "rows"),
+    "instance norm": (
+        spec("F.instance_norm(x).sin() + F.avg_pool2d(x, 3, 1, 1, count_include_pad=False).cos()", **CUBE),
+        None,
+    ),
+    "pooling": (spec("F.max_pool2d(x.tanh(), (2, 3), 2, 1, (1, 2))", **CUBE), "columns"),
+    "scans": (spec("x.flip(2).cumsum(2).flip(2), x.sigmoid().cumprod(1), x.mT.cumsum(1)", **CUBE), None),
+    "positions": (spec("x.argmax(1), (x * 2).min(2), x.argmin(), x.tril(1)", **CUBE), None),
+    "weighted labels": (
+        spec(
+            "F.cross_entropy(x, t, self.w, label_smoothing=0.1), x.gather(1, t[:, None])",
+            init="self.w = nn.Parameter(torch.rand(cols))",
+            **LABELS,
+        ),
+        None,
+    ),
+    "batched products": (spec("(x.tanh() @ x.mT).softmax(-1) @ x, x.mT @ x, x @ x[0, 0]", **CUBE), None),
+    "einsum": (spec("torch.einsum('bik,bjk->jbi', x, x.relu())", **CUBE), "product"),
+    "masked attention": (
+        spec("F.scaled_dot_product_attention(x, x * 0.5, x[..., :5], (x @ x.mT).abs() > 3, scale=0.2)", **CUBE),
+        "product attention",
+    ),
+    "heads": (
+        spec(
+            "q, k, v = self.fc(x).view(*x.shape[:2], 3, 2, 4).permute(2, 0, 3, 1, 4)\n"
+            "return self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))",
+            init="self.fc, self.out = nn.Linear(cols, 24), nn.Linear(8, cols)",
+            **CUBE,
+        ),
+        "product attention product",
+    ),
+    "interleaved pairs": (spec("torch.stack((-x[:, 1::2], x[:, ::2]), -1).flatten(1) * y", **PAIR), "pointwise"),
     "bfloat16": (spec("F.rms_norm(x.float(), x.shape[1:]).to(x.dtype) * y", dtype="bfloat16", **PAIR), "rows"),
     "float16": (spec("self.fc(x).sigmoid()", init="self.fc = nn.Linear(cols, 9)", dtype="float16"), "product"),
 }
@@ -111,3 +146,53 @@ def random_task(rng):
         init="self.w, self.fc = nn.Parameter(torch.randn(cols)), nn.Linear(cols, cols)",
         sizes=f"batch = {rng.randint(2, 4)}\nrows = {rng.randint(2, 20)}\ncols = {rng.randint(2, 90)}",
     )
+
+
+def random_walk(rng):
+    """Steps that change shapes and strides, each kept if PyTorch accepts it at two sets of sizes."""
+    lines, sizes = [], {"batch": rng.randint(2, 9), "rows": 2 * rng.randint(2, 20), "cols": 2 * rng.randint(2, 45)}
+
+    def task(lines):
+        body = "\n".join([*lines, "return x * 0.5, y"])
+        text = "\n".join(f"{name} = {size}" for name, size in sizes.items())
+        inputs = "torch.randn(batch, rows, cols), torch.randn(batch, rows, cols)"
+        return TaskSpec("test", task_text(body, "x, y", inputs, "self.fc = nn.Linear(cols, cols)", text))
+
+    while len(lines) < 6:
+        d, e, n = rng.randrange(-3, 3), rng.randrange(-2, 2), rng.randint(2, 3)
+        other = rng.choice(["x", "y"])
+        step = rng.choice(
+            [
+                f"x.transpose({d}, {e})",
+                f"x.flip({d})",
+                f"x.flatten({e}, {e} + 1 or -1).unsqueeze({d})",
+                f"x.unflatten({d}, {rng.choice([(2, -1), (-1, 2)])})",
+                f"x[..., {rng.choice(['1:', ':-1', '::2', '1::3', ':3'])}{rng.choice(['', ', :'])}]",
+                f"x.select({d}, {e}).unsqueeze({e})",
+                f"torch.{rng.choice(['cat', 'stack'])}((x, {other}.tanh()), {d})",
+                f"torch.mul(*x.chunk(2, {d}))",
+                f"x {rng.choice('+-*')} y",
+                f"x.{rng.choice(['sin', 'cos', 'tanh', 'erf', 'tril', 'contiguous'])}()",
+                f"x.{rng.choice(['mean', 'amax', 'var'])}({rng.choice([d, (0, -1), (-2, -1)])}, keepdim={n == 2})",
+                f"x - x.{rng.choice(['mean', 'amin'])}({rng.choice([d, (0, -1), (-2, -1)])}, keepdim=True)",
+                f"x.{rng.choice(['softmax', 'log_softmax'])}({d})",
+                f"x.cumsum({d}) / 8",
+                f"x + y.argmax({d}, keepdim=True) / 64",
+                f"F.pad(x, ({n}, 1, 0, {n - 2}), value={e})",
+                f"F.{rng.choice(['max', 'avg'])}_pool{rng.randint(1, 2)}d(x, {n}, {rng.randint(1, 3)}, {rng.randint(0, 1)})",
+                f"x @ {other}.mT / 16",
+                f"{other}.mT @ x / 16",
+                "self.fc(x)",
+                f"F.scaled_dot_product_attention(x, {other}, {other}, is_causal={n == 2})",
+            ]
+        )
+        line = f"x = {step}" if rng.random() < 0.85 else f"y = {step}"
+        try:
+            for each in (sizes, {name: 2 * size + 4 for name, size in sizes.items()}):
+                trial = Task(task([*lines, line]).resized(each))
+                results = trial.run(trial.model(), trial.inputs())
+                assert all(0 < result.numel() < 2e6 and result.isfinite().all() for result in results)
+        except (TaskError, AssertionError):
+            continue
+        lines.append(line)
+    return task(lines)

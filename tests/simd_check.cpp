@@ -26,7 +26,7 @@ void compare(const char* name, const std::vector<float>& x, Ours ours, Exact exa
     for (size_t i = 0; i < x.size(); i++) {
         double want = exact(double(x[i]));
         float rounded = float(want), ulp = nextafterf(fabsf(rounded), INFINITY) - fabsf(rounded);
-        if (name[0] == 's' && name[1] == 'i' && rounded < 0x1p-126f) ulp = 0x1p-126f;  // sigmoid flushes these.
+        if (!strcmp(name, "sigmoid") && rounded < 0x1p-126f) ulp = 0x1p-126f;  // sigmoid flushes these.
         bool ok = std::isnan(rounded) ? std::isnan(y[i]) : y[i] == rounded || fabs(y[i] - want) <= 4.0 * ulp;
         expect(ok, name, x[i]);
     }
@@ -60,6 +60,11 @@ int main() {
     COMPARE(log1p, log1p(v));
     COMPARE(tanh, tanh(v));
     COMPARE(erf, erf(v));
+    COMPARE(sin, sin(v));
+    COMPARE(cos, cos(v));
+    COMPARE(floor, floor(v));
+    compare("exp_nonpositive", x, [](vec v) { return simd::exp_nonpositive(-simd::abs(v)); },
+            [](double v) { return exp(-fabs(v)); });
     COMPARE(sqrt, sqrt(v));
     COMPARE(rsqrt, 1 / sqrt(v));
     COMPARE(sigmoid, 1 / (1 + exp(-v)));

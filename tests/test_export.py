@@ -14,7 +14,7 @@ from kernelqd.export import write_package
 from kernelqd.export.imports import relocated
 from kernelqd.mutators.synthesis.cpp import print_module
 from kernelqd.mutators.synthesis.cpp.schedule import CppSchedule
-from kernelqd.mutators.synthesis.lower import read_graph
+from kernelqd.mutators.synthesis.lower import Reading
 from kernelqd.tasks.task import Task
 
 X = torch.randn(5, 24, generator=torch.Generator().manual_seed(0))
@@ -23,7 +23,7 @@ X = torch.randn(5, 24, generator=torch.Generator().manual_seed(0))
 @pytest.fixture(scope="module")
 def package(tmp_path_factory):
     task = Task(spec("self.drop(F.silu(self.fc(x)))", init="self.fc, self.drop = nn.Linear(cols, 40), nn.Dropout()"))
-    folder, source = tmp_path_factory.mktemp("export"), print_module(task, read_graph(task), CppSchedule())
+    folder, source = tmp_path_factory.mktemp("export"), print_module(Reading(task), CppSchedule())
     write_package(folder, "fast_fc", task.spec, source, Evaluation("ok", coverage=Coverage(1, 1, (), 0)), "a test")
     sys.path.append(str(folder))
     yield importlib.import_module("fast_fc")

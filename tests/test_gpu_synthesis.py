@@ -9,14 +9,14 @@ from concurrent.futures import ProcessPoolExecutor
 import on_host
 import pytest
 import torch
-from graphs import CUBE, LABELS, TASKS, random_task
+from graphs import CUBE, LABELS, TASKS, random_task, random_walk
 from helpers import spec
 from kernelqd.evaluators.backends.target import ARCHITECTURES, Target
 from kernelqd.mutators.params import read_params, with_params
 from kernelqd.mutators.synthesis import Structures, gpu
 from kernelqd.mutators.synthesis.gpu.schedule import GpuSchedule
-from kernelqd.mutators.synthesis.lower import read_graph
-from kernelqd.tasks import TaskSpec, builtin_tasks, read_task
+from kernelqd.mutators.synthesis.lower import Reading
+from kernelqd.tasks import TaskSpec, read_task
 from kernelqd.tasks.task import Task
 
 EVERY_SEED = bool(os.environ.get("KERNELQD_EVERY_SEED"))  # It takes minutes.
@@ -41,26 +41,41 @@ def target(backend):
     return Target(backend, ARCHITECTURES["sm_90"])
 
 
-graph_of = functools.cache(lambda text, dtype: read_graph(Task(TaskSpec("test", text, dtype=dtype))))
+reading_of = functools.cache(lambda text, dtype: Reading(Task(TaskSpec("test", text, dtype=dtype))))
 
 
 def printed(task, backend, **choices):
-    graph = graph_of(task.text, task.dtype)
-    return gpu.print_module(Task(task), graph, GpuSchedule(**choices), target(backend), tf32=False)
+    return gpu.print_module(reading_of(task.text, task.dtype), GpuSchedule(**choices), target(backend), tf32=False)
 
 
-@pytest.mark.parametrize("name", builtin_tasks())
+# The others have nothing that a GPU's printers take. Small sizes keep the interpreter quick.
+LOWERED = {
+    **{name: {"rows": 3, "cols": 332} for name in ("softmax", "add_rmsnorm", "swiglu", "layer_norm")},
+    "cross_entropy": {"rows": 3, "classes": 332},
+    "linear_silu": {"rows": 3, "in_features": 70, "out_features": 37},
+    "rope": {"batch": 2, "heads": 3, "tokens": 5, "head_size": 24},
+    "half_gemm": {"rows": 20, "depth": 37, "cols": 40},
+    "int4_gemv": {"rows": 2, "in_features": 256, "out_features": 5},
+    "trimul": {"batch": 2, "residues": 5, "width": 12, "hidden": 6},
+    "splade": {"batch": 2, "tokens": 6, "width": 20, "vocabulary": 50},
+    "kmeans": {"points": 40, "features": 7, "clusters": 9},
+    "hadamard": {"rows": 2},
+    "jacobi": {"height": 7, "width": 40},
+}
+
+
+@pytest.mark.parametrize("name", LOWERED if EVERY_SEED else ["softmax", "cross_entropy", "linear_silu", "int4_gemv"])
 def test_the_builtin_tasks_seeds_give_right_values(check, backend, name):
-    task = Task(read_task(name))
-    first, *others = task.sizes
-    sizes = [{first: 3} | dict.fromkeys(others, 332), {first: 2} | dict.fromkeys(others, 37)]
+    task, sizes = Task(read_task(name)), [LOWERED[name]]
     seeds = [each for each in Structures(task, target(backend)).seeds() if each.mutator == "synthesis"]
     check(seeds[0].source, task.spec, sizes, params={})
     for seed in seeds if EVERY_SEED or name == "softmax" else ():
         check(seed.source, task.spec, sizes)
 
 
-@pytest.mark.parametrize("name", TASKS if EVERY_SEED else ["activations", "masks", "columns", "halves", "float16"])
+@pytest.mark.parametrize(
+    "name", TASKS if EVERY_SEED else ["masks", "apart", "positions", "batched products", "interleaved pairs", "float16"]
+)
 def test_other_graphs(check, backend, name):
     task = TASKS[name][0]
     for choices in [{}, {"reduction": "split", "memory": "stream"}, {"reduction": "online", "team": "warp"}]:
@@ -88,5 +103,5 @@ def test_a_long_lone_row_is_split_and_large_tensors_get_wide_offsets(check, back
 @pytest.mark.parametrize("seed", range(40 if EVERY_SEED else 3))
 def test_random_graphs(check, backend, seed):
     rng = random.Random(seed)
-    task, move = random_task(rng), rng.choice(list(GpuSchedule().moves()))
+    task, move = (random_walk if seed % 3 else random_task)(rng), rng.choice(list(GpuSchedule().moves()))
     check(printed(task, backend, **{move.choice: move.value}), task, params=SMALL | {"BLOCK": 256})

@@ -66,7 +66,7 @@ def test_a_search_on_three_nodes_survives_the_loss_of_one(tmp_path, cli):
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="it needs strace")
 def test_a_sweep_on_a_private_ray_stays_on_loopback_and_leaves_nothing(write, tmp_path):
-    write("good.py", task_text("x.cumsum(1)"))
+    write("good.py", task_text("x.sort(1).values"))
     write("bad.py", "import nonesuch\n" + task_text("x"))
     write("json.py", "raise SystemExit('a file in the working folder shadowed a module')")
     trace = ["strace", "-fqq", "--seccomp-bpf", "-e", "trace=bind,connect,sendto", "-e", "signal=none", "-o", "calls"]

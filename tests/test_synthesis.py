@@ -1,5 +1,7 @@
 """Synthesised kernels against PyTorch, run in this process."""
 
+import contextlib
+import os
 import random
 import shutil
 import subprocess
@@ -7,62 +9,67 @@ from dataclasses import replace
 
 import pytest
 import torch
-from graphs import LABELS, TASKS, assert_generic, assert_matches, loaded, random_task
+from graphs import CUBE, LABELS, TASKS, assert_generic, assert_matches, loaded, random_task, random_walk
 from helpers import spec, task_text
 from kernelqd.evaluators.backends.machine_code import Traits, read_traits
+from kernelqd.mutators.synthesis import Structures
 from kernelqd.mutators.synthesis.constructor import reference_as_kernel
 from kernelqd.mutators.synthesis.cpp import print_module
 from kernelqd.mutators.synthesis.cpp.schedule import CppSchedule
 from kernelqd.mutators.synthesis.fuse import fuse
 from kernelqd.mutators.synthesis.graph import NotLowered
 from kernelqd.mutators.synthesis.kernel import Kernel
-from kernelqd.mutators.synthesis.lower import read_graph
+from kernelqd.mutators.synthesis.lower import Reading
 from kernelqd.runtime import compiler
 from kernelqd.tasks import TaskSpec, builtin_tasks, read_task
 from kernelqd.tasks.modules import run_module
-from kernelqd.tasks.task import Task
+from kernelqd.tasks.task import Task, TaskError
 from torch.utils._pytree import tree_map_only
 
 
-def outline(graph, schedule=None):
-    schedule = schedule or CppSchedule()
-    steps = fuse(graph, schedule.staged, schedule.own_products)
+def outline(reading):
+    steps = [step for step in fuse(reading.graph()) if isinstance(step, Kernel) or not step.is_fixed]
     return " ".join(step.family if isinstance(step, Kernel) else "call" for step in steps)
 
 
-@pytest.mark.parametrize(
-    ("name", "steps"),
-    [
-        ("add_rmsnorm", "rows"),
-        ("cross_entropy", "rows rows"),
-        ("linear_silu", "product"),
-        ("softmax", "rows"),
-        ("swiglu", "pointwise"),
-    ],
-)
-def test_builtin_tasks_are_fused(name, steps):
-    assert name in builtin_tasks()
+@pytest.mark.parametrize("name", builtin_tasks())
+def test_each_builtin_task_is_one_launch_on_all_its_workloads(name):
     task = Task(read_task(name))
-    graph = read_graph(task)
-    assert outline(graph) == steps
-    assert_matches(print_module(task, graph, CppSchedule()), task.resized(dict.fromkeys(task.sizes, 37)))
+    assert min(len(task.workloads()), len(task.workloads(for_gpu=True))) >= 2
+    structures = Structures(task)
+    if name in ("moe", "csr_spmv"):
+        assert "cannot trace" in structures.obstacle
+        return
+    forward = (source := structures.seeds()[0].source).rpartition("def forward")[2]
+    assert (forward.count("kernels."), forward.count("aten.")) == (1, 0)
+    for workload in task.workloads():
+        assert_matches(source, workload)
 
 
 @pytest.mark.parametrize("name", TASKS)
 def test_kernel_is_right_at_other_sizes(name):
     task, steps = Task(TASKS[name][0]), TASKS[name][1]
-    graph = read_graph(task)
-    assert_generic(print_module(task, graph, CppSchedule()), task)
-    assert outline(graph) == steps
+    reading = Reading(task)
+    assert_generic(print_module(reading, CppSchedule()), task)
+    assert steps in (outline(reading), None)
 
 
 def test_every_structural_choice_gives_another_right_kernel():
     task = Task(spec("F.layer_norm(self.fc(x).exp(), (45,)).log_softmax(-1)", init="self.fc = nn.Linear(cols, 45)"))
-    graph = read_graph(task)
-    sources = [print_module(task, graph, each) for each in [CppSchedule(), *CppSchedule().neighbours()]]
+    reading = Reading(task)
+    sources = [print_module(reading, each) for each in [CppSchedule(), *CppSchedule().neighbours()]]
     for source in set(sources):
         assert_matches(source, task)
-    assert len(set(sources)) >= len(sources) - 2  # A kernel this small beside a product always runs on one thread.
+    assert len(set(sources)) >= 8
+
+
+@pytest.mark.parametrize("family", ["products", "attention", "windows", "scans"])
+def test_pytorchs_own_call_can_be_kept(family):
+    body = "F.scaled_dot_product_attention(x, x, F.max_pool1d(self.fc(x), 2)).cumsum(1).exp()"
+    task = Task(spec(body, init="self.fc = nn.Linear(cols, 8)", **CUBE))
+    source = print_module(Reading(task), CppSchedule(**{f"own_{family}": False}))
+    assert source.count(" = aten.") == 1
+    assert_matches(source, task)
 
 
 @pytest.mark.parametrize("tools", ["aarch64-linux-gnu-", "x86_64-linux-gnu-"])
@@ -77,7 +84,7 @@ def test_cells_are_read_alike_on_other_cpus(tools, tmp_path):
         (rows, CppSchedule(threads="dynamic"), "fused_rows", Traits(2, 2)),
         (product, CppSchedule(), "fused_product", Traits(3, 1)),
     ]:
-        module = run_module(print_module(task, read_graph(task), schedule), "kernel", {})
+        module = run_module(print_module(Reading(task), schedule), "kernel", {})
         macros = [f"-I{compiler.INCLUDE}", *(f"-D{macro}={value}" for macro, value in module.PARAMS.items())]
         build = [f"{tools}g++", *flags, *macros, "-shared", "-xc++", "-", "-o", tmp_path / "kernel.so"]
         subprocess.run(build, input=module.SOURCE, text=True, check=True)
@@ -85,9 +92,10 @@ def test_cells_are_read_alike_on_other_cpus(tools, tmp_path):
         assert read_traits(subprocess.check_output(dump, text=True))[name] == traits
 
 
-def test_labels_can_be_ignored_but_not_out_of_range():
-    task = Task(spec("F.cross_entropy(x, t)", **LABELS))
-    source = print_module(task, read_graph(task), CppSchedule(threads="cooperative"))
+@pytest.mark.parametrize("sizes", ["rows = 19\ncols = 70", "rows = 100\ncols = 5"])
+def test_labels_can_be_ignored_but_not_out_of_range(sizes):
+    task = Task(spec("F.cross_entropy(x, t)", **LABELS, sizes=sizes))
+    source = print_module(Reading(task), CppSchedule(threads="cooperative"))
     x, labels = task.inputs()
     labels[::3] = -100
     assert_matches(source, task, [x, labels])
@@ -97,16 +105,20 @@ def test_labels_can_be_ignored_but_not_out_of_range():
 
 
 def test_infinities_and_nans_go_where_pytorch_puts_them():
-    task = Task(spec("x.softmax(1), x.relu(), x.amax(1), x.logsumexp(1)"))
+    task = Task(
+        spec(
+            "x.softmax(1), x.relu(), x.amax(1), x.logsumexp(1), x.argmax(1), x.argmin(0), F.max_pool1d(x, 3), x.cumsum(1)"
+        )
+    )
     (x,) = task.inputs()
     x[0, 3], x[1, 69], x[2], x[3, :50] = torch.nan, torch.inf, -torch.inf, -torch.inf
-    assert_matches(print_module(task, read_graph(task), CppSchedule()), task, [x])
+    assert_matches(print_module(Reading(task), CppSchedule()), task, [x])
 
 
 def test_what_is_built_in_is_declined_when_it_differs():
     source = task_text("x.softmax(self.dim) * math.log(x.shape[0]) * k", args="x, k=2", init="self.dim = dim")
     task = Task(TaskSpec("test", source.replace("(self, cols)", "(self, cols, dim=1)")))
-    text = print_module(task, read_graph(task), CppSchedule())
+    text = print_module(Reading(task), CppSchedule())
     assert_matches(text, task.resized({"cols": 9}))
     kernel = run_module(text, "kernel", {}).ModelNew
     with pytest.raises(NotImplementedError):
@@ -122,13 +134,13 @@ def test_what_is_built_in_is_declined_when_it_differs():
     [
         ("x * 2 if x.sum() > 0 else x", "cannot trace"),
         ("x.mul_(2) + 1", "in place"),
-        ("x.cumsum(0)", "none of the reference's operators"),
+        ("x.sort(0).values", "none of the reference's operators"),
     ],
 )
 def test_what_cannot_be_lowered_says_why(body, cause):
     task = Task(spec(body))
     with pytest.raises(NotLowered, match=cause):
-        print_module(task, read_graph(task), CppSchedule())
+        print_module(Reading(task), CppSchedule())
     x = torch.randn(4, 4)
     kernel = run_module(reference_as_kernel(task), "kernel", {}).ModelNew()
     assert torch.equal(kernel(x.clone()), task.run(task.model(), [x]))
@@ -138,16 +150,19 @@ def test_a_model_that_is_an_alias_is_subclassed():
     source = task_text("self.norm(x) * 2", init="self.norm = nn.LayerNorm(cols, eps=eps)")
     source = source.replace("class Model", "class Block").replace("(self, cols)", "(self, cols, eps=0.1)")
     task = Task(TaskSpec("test", source + "\nModel = Block\n"))
-    assert_generic(print_module(task, read_graph(task), CppSchedule()), task)
+    assert_generic(print_module(Reading(task), CppSchedule()), task)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KERNELQD_RANDOM_GRAPHS", 12))))
 def test_random_graphs(seed):
     rng = random.Random(seed)
-    task = Task(random_task(rng))
-    schedule = replace(rng.choice(list(CppSchedule().neighbours())), keep=rng.random() < 0.7)
-    source = print_module(task, read_graph(task), schedule)
-    assert_generic(source, task)
+    task = Task(random_task(rng) if seed % 3 == 0 else random_walk(rng))
+    schedule = replace(rng.choice([CppSchedule(), *CppSchedule().neighbours()]), keep=rng.random() < 0.7)
+    source = print_module(Reading(task), schedule)
+    assert_matches(source, task)
+    for sizes in ({name: 2 * size + 4 for name, size in task.sizes.items()}, {"batch": 1, "rows": 6, "cols": 8}):
+        with contextlib.suppress(NotImplementedError, TaskError):  # It may decline, but not be wrong.
+            assert_matches(source, task.resized(sizes))
     assert_matches(
         source,
         task,

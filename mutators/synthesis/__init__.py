@@ -1,9 +1,10 @@
 """Writing kernels from the reference's graph, with no LLM.
 
-trace, lower   the reference, traced at several sizes, becomes a Graph of primitives and PyTorch calls
-fuse           the Graph is cut into Kernels: loops and terms in no particular language
-outline, host  the Python of a kernel file, under a Schedule
-cpp/, gpu/     its kernels as C++, Triton or CUDA, which share `signature`, `block` and `passes`
+trace, lower, rules/  the reference, traced at several sizes, becomes a Graph of primitives and PyTorch calls
+sizes, poly           how its dimensions follow from one another
+fuse, fusion, loops   the Graph is cut into Kernels: loops and terms in no particular language
+outline, host         the Python of a kernel file, under a Schedule
+cpp/, gpu/            its kernels as C++, Triton or CUDA, which share `signature`, `block` and `passes`
 """
 
 from collections.abc import Callable
@@ -20,8 +21,8 @@ from . import cpp, gpu
 from .constructor import reference_as_kernel
 from .cpp.schedule import CppSchedule
 from .gpu.schedule import GpuSchedule
-from .graph import Graph, NotLowered
-from .lower import read_graph
+from .graph import NotLowered
+from .lower import Reading
 from .schedule import Move, Schedule
 
 if TYPE_CHECKING:
@@ -35,16 +36,16 @@ class Structures:
 
     def __init__(self, task: Task, target: Target | None = None, tf32: bool = False) -> None:
         self._task, self._target, self._tf32 = task, target or Target(), tf32
-        self._graph: Graph | None = None
+        self._reading: Reading | None = None
         self._sources: dict[Schedule, str | None] = {}
         self.schedule: Callable[..., Schedule] = GpuSchedule if self._target.arch else CppSchedule  # From its genes.
         self.obstacle: str | None = None
         try:
             if self._target.backend not in ("cpp", "triton", "cuda"):
                 raise NotLowered(f"synthesis cannot write for the back end {self._target.backend}")
-            graph = read_graph(task)
-            self._sources[self.schedule()] = self._print(graph, self.schedule())
-            self._graph = graph
+            reading = _reading_for(task.workloads(bool(self._target.arch)))
+            self._sources[self.schedule()] = self._print(reading, self.schedule())
+            self._reading = reading
         except NotLowered as error:
             self.obstacle = str(error)
 
@@ -52,7 +53,7 @@ class Structures:
         """At its first setting. A choice that does not apply changes nothing, so this also tells structures apart."""
         if schedule not in self._sources:
             try:
-                self._sources[schedule] = self._graph and self._print(self._graph, schedule)
+                self._sources[schedule] = self._reading and self._print(self._reading, schedule)
             except NotLowered:
                 self._sources[schedule] = None
         return self._sources[schedule]
@@ -75,11 +76,19 @@ class Structures:
         seeds.insert(1, Proposal(reference_as_kernel(self._task), "reference", summary="the reference itself"))
         return seeds
 
-    def _print(self, graph: Graph, schedule: Schedule) -> str:
+    def _print(self, reading: Reading, schedule: Schedule) -> str:
         if isinstance(schedule, GpuSchedule):
-            return gpu.print_module(self._task, graph, schedule, self._target, self._tf32)
+            return gpu.print_module(reading, schedule, self._target, self._tf32)
         assert isinstance(schedule, CppSchedule)
-        return cpp.print_module(self._task, graph, schedule, self._target.registers)
+        return cpp.print_module(reading, schedule, self._target.registers)
+
+
+def _reading_for(workloads: list[Task]) -> Reading:
+    """The first workload's, unless only another's covers them all: at a size of one, PyTorch may take a short cut."""
+    for each in workloads:
+        if all(map((reading := Reading(each)).covers, workloads)):
+            return reading
+    raise NotLowered("the reference takes another path in each of its workloads")
 
 
 class Synthesis:

@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from .graph import SCANS
 from .kernel import Term, is_mask, walk
 from .names import Names
 
@@ -48,7 +49,7 @@ class Block:
         self,
         names: Names,
         known: Mapping[Term, Expression],
-        leaf: Callable[[Term], Expression],
+        leaf: Callable[[Term, list[Expression]], Expression],
         scope: Hashable = None,
     ) -> None:
         self.lines: list[str] = []
@@ -61,18 +62,21 @@ class Block:
         uses = Counter([*roots, *(each for term in remaining for each in term.args)])
         for term in remaining:
             args = [self.known[each] for each in term.args]
-            expression = self._applied(term.op, args) if args else self._leaf(term)
+            is_plain = args and term.op not in ("load", *SCANS)
+            expression = self._applied(term.op, args) if is_plain else self._leaf(term, args)
             is_simple = term.op == "constant" or expression.text.isidentifier()
-            if not is_simple and (uses[term] > 1 or term in named or len(expression.text) > LONGEST_INLINE):
+            if not is_simple and (
+                uses[term] > 1 or term in named or term.op in SCANS or len(expression.text) > LONGEST_INLINE
+            ):
                 self.define(term, expression, "mask" if is_mask(term) else "float" if expression.is_scalar else "vec")
             else:
                 self.known[term] = expression
 
-    def hoist(self, roots: Iterable[Term], axis: int) -> None:
-        """Compute here, outside a loop over `axis`, what `roots` need that does not vary along it."""
+    def hoist(self, roots: Iterable[Term], axes: Collection[int]) -> None:
+        """Compute here, outside the loops over `axes`, what `roots` need that varies along none of them."""
         terms = walk(roots := list(roots), stop=self.known)
-        wanted = [each for term in terms if axis in term.axes for each in term.args] + roots
-        fixed = [term for term in wanted if axis not in term.axes]
+        wanted = [each for term in terms if term.axes.intersection(axes) for each in term.args] + roots
+        fixed = [term for term in wanted if term.axes.isdisjoint(axes)]
         self.compute(fixed, named=fixed)
 
     def define(self, term: Term, expression: Expression, kind: str = "vec", name: str = "t") -> None:

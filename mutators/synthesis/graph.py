@@ -1,37 +1,72 @@
 """The computation, as a graph of a few primitives and of PyTorch calls. It says nothing of any target language."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-# A dimension is its size in each trace of the reference. Two that are equal in all are the same dimension.
-Dim = tuple[int, ...]
+from .poly import Dim, Poly
+
+if TYPE_CHECKING:
+    from .sizes import Sizes
+
+Shape = tuple[Dim, ...]
 
 LEAVES = {"input", "weight", "call"}  # Tensors that exist before any kernel needs them.
-NUMBERS = {"constant", "scalar", "count"}  # A literal; a Python expression; the product of some dimensions.
+LAYOUTS = {"view", "reshape"}  # They only say where elements are found.
 REDUCTIONS = {"sum", "max", "min", "pick"}  # They keep the reduced dimensions, at size one. "pick" takes one element.
+SCANS = {"cumsum", "cumprod"}
+CONTRACTIONS = {"product", "attention"}
+HEAVY = REDUCTIONS | SCANS | CONTRACTIONS  # They have loops of their own, and are never computed twice.
 COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
 LOGIC = {"and", "or", "not"}
-COSTLY = {"exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "sqrt", "rsqrt", "div"}
+COSTLY = {
+    "exp",
+    "exp_nonpositive",
+    "expm1",
+    "log",
+    "log1p",
+    "tanh",
+    "erf",
+    "sigmoid",
+    "sqrt",
+    "rsqrt",
+    "div",
+    "sin",
+    "cos",
+}
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)  # All are computed on in float32.
+BYTES = (torch.uint8, torch.int8)  # So are these, exactly.
+ELEMENTS = (*FLOATS, *BYTES, torch.bool, torch.int32, torch.int64)  # All that a kernel can read.
 
 
 class NotLowered(Exception):
     """Synthesis has no rule for this. The message says what, for the user."""
 
 
-def is_unit(dim: Dim) -> bool:
-    return all(size == 1 for size in dim)
+def require(condition: object) -> None:
+    if not condition:
+        raise NotLowered
 
 
 @dataclass(frozen=True)
 class Code:
-    """A Python expression, as an argument of a call. Each {} stands for one of `values`."""
+    """A Python expression, whose value in each trace is `series`. Each {} stands for one of `dims`."""
 
     text: str
-    values: tuple["Value", ...] = ()
+    dims: tuple[Dim, ...] = ()
+    series: tuple[Any, ...] = field(default=(), compare=False)
+
+    @classmethod
+    def of(cls, text: str, *polys: Poly) -> "Code":
+        """Each {} in `text` stands for one of `polys`."""
+        dims: list[Dim] = []
+        return cls(
+            text.format(*(each.text(lambda dim: dims.append(dim) or f"{{{len(dims) - 1}}}") for each in polys)),
+            tuple(dims),
+        )
 
 
 @dataclass(frozen=True)
@@ -44,24 +79,40 @@ class Call:
     is_view: bool = False
 
 
+@dataclass(frozen=True)
+class Stride:
+    """The index along one dimension of a view's source: `offset`, plus each of the view's indices times its step."""
+
+    steps: Mapping[int, int]
+    offset: Poly = Poly()  # noqa: RUF009 - it is frozen
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     """What `detail` holds depends on `op`.
 
-    input, weight: the Python expression for it     constant, scalar, count: as NUMBERS says
-    sum, max, min: the reduced positions            pick: the label to ignore
-    view: for each dimension of its argument, its position here, or None if it has size one
-    product: whether the weight is stored as (out, in). The arguments are the activations and the weight
+    input, weight: the Python expression for it     constant: a float. scalar: Code. count: the dimensions multiplied
+    sum, max, min: the reduced positions            pick: the position, and the label to ignore
+    cumsum, cumprod, stack, position: a position    view: a Stride for each dimension of its argument
+    pad: where its first argument begins in each dimension; the second shows everywhere else
+    stored: nothing. It is its argument, which must be read from memory
+    product: nothing. It takes [..., m, k] and [..., k, n]
+    attention: nothing. It takes [..., m, k], [..., n, k], [..., n, e], a bias [..., m, n] and, if causal, m's positions
     """
 
     op: str
     args: tuple["Value", ...]
-    shape: tuple[Dim, ...]
+    shape: Shape
     dtype: torch.dtype | None  # None for what is not one tensor.
     name: str
     detail: Any = None
-    call: Call | None = None  # How PyTorch makes it: for calls, views and products.
-    strides: tuple[int, ...] | None = None  # Of a leaf, as traced.
+    call: Call | None = None  # How PyTorch makes it: for calls, and for the reference's own views.
+    is_fixed: bool = False  # It follows from the weights alone, so `prepare` can make it.
+
+    @property
+    def source(self) -> "Value":
+        """What it is a view of, or itself."""
+        return self.args[0].source if self.op in LAYOUTS else self
 
 
 @dataclass(frozen=True)
@@ -69,14 +120,12 @@ class Graph:
     values: list[Value]  # Each after its arguments.
     arguments: dict[str, Any]  # Of forward: a Value, a literal that is built in, or Code for a number that varies.
     result: Any  # Values and literals, in the tuples, lists and dicts that the reference returns them in.
-    dim_names: dict[Dim, str]  # The task's own names for dimensions.
+    sizes: "Sizes"
     settings: dict[str, Any]  # The constructor's arguments whose values are built in.
 
 
 def values_in(tree: Any) -> tuple[Value, ...]:
-    """The Values among some arguments, those inside Code too."""
-    leaves = [each for leaf in tree_leaves(tree) for each in (leaf.values if isinstance(leaf, Code) else [leaf])]
-    return tuple(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Value)))
+    return tuple(dict.fromkeys(leaf for leaf in tree_leaves(tree) if isinstance(leaf, Value)))
 
 
 def is_literal(value: Any) -> bool:

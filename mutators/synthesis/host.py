@@ -1,7 +1,8 @@
-"""The Python of a kernel file: it checks its arguments, allocates, and launches the steps."""
+"""The Python of a kernel file. `prepare` does all that the weights decide, so that `forward` has little left to do."""
 
 import inspect
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +10,15 @@ from typing import Any
 import torch
 
 from ...tasks.task import Task
-from .fuse import Step
-from .graph import Call, Code, Dim, Graph, NotLowered, Value, is_literal, values_in
-from .kernel import Kernel, Operand
+from .graph import Call, Code, Graph, NotLowered, Value, is_literal, values_in
+from .launch import Launch, Packed
 from .names import PYTHON_WORDS, Names
+from .poly import ONE, Dim, Poly
+from .printing import listed
+from .sizes import Relation, is_fixed
 
 DECLINE = "    raise NotImplementedError"
+_NAME = re.compile(r"(?<![.\w])[A-Za-z_]\w*")
 
 
 @dataclass(frozen=True)
@@ -24,9 +28,9 @@ class Host:
     prepare: list[str]
 
 
-def print_host(task: Task, graph: Graph, steps: Sequence[Step], functions: dict[Kernel, str], for_gpu: bool) -> Host:
-    """`functions` names each kernel. Each takes its arguments in the order that `_Printer._launch` gives them."""
-    return _Printer(graph, functions, for_gpu).host(task, steps)
+def print_host(task: Task, graph: Graph, steps: Sequence[Value | Launch], for_gpu: bool) -> Host:
+    """Raises NotLowered."""
+    return _Printer(graph, steps, for_gpu).host(task)
 
 
 def literal(value: Any) -> str:
@@ -48,31 +52,37 @@ def differs(name: str, value: Any) -> str:
 
 
 class _Printer:
-    def __init__(self, graph: Graph, functions: dict[Kernel, str], for_gpu: bool) -> None:
-        self._graph, self._functions, self._for_gpu = graph, functions, for_gpu
+    def __init__(self, graph: Graph, steps: Sequence[Value | Launch], for_gpu: bool) -> None:
+        self._graph, self._sizes, self._steps, self._for_gpu = graph, graph.sizes, steps, for_gpu
         self._device = "cuda" if for_gpu else "cpu"
-        self._names = Names(PYTHON_WORDS | graph.arguments.keys() | {*functions.values()})
-        self._lines: list[str] = []
+        functions = {step.function for step in steps if isinstance(step, Launch)}
+        self._names = Names(PYTHON_WORDS | graph.arguments.keys() | functions)
+        self._forward: list[str] = []
         self._prepare: list[str] = []
+        self._prepared: list[str] = []  # The names that `prepare` gives values.
+        self._relations = list(graph.sizes.relations)
         self._checked: set[Value] = set()
-        self._dense: set[Value] = set()
+        self._dense: list[Value] = []
 
-    def host(self, task: Task, steps: Sequence[Step]) -> Host:
+    def host(self, task: Task) -> Host:
         signature, conditions = self._signature(task)
         inputs = [each for each in self._graph.arguments.values() if isinstance(each, Value)]
         for value in inputs:
             self._names.fix(value, value.detail)
-        self._check(inputs, conditions)
+        for value in [*(each for each in self._sizes.origins.values() if each.op == "weight"), *inputs]:
+            self._check(value)
         if self._for_gpu and inputs:  # Kernels are launched on the current device.
-            self._lines += [f"if {self._name(inputs[0])}.get_device() != torch.cuda.current_device():", DECLINE]
-        for step in steps:
-            if isinstance(step, Kernel):
-                self._launch(step)
-            elif step.call:
-                text = self._call(step.call)
-                self._lines.append(f"{self._name(step)} = {text}")
-        self._lines.append(f"return {self._argument(self._graph.result)}")
-        return Host(signature, self._lines, self._prepare)
+            conditions.append(f"{self._name(inputs[0])}.get_device() != torch.cuda.current_device()")
+        for condition in conditions:
+            _decline_if(self._forward, condition)
+        for step in self._steps:
+            self._launch(step) if isinstance(step, Launch) else self._leave_to_pytorch(step)
+        self._forward.append(f"return {self._argument(self._graph.result)}")
+        used = {name for line in self._forward for name in _NAME.findall(line)}
+        if handed := [name for name in self._prepared if name in used]:
+            self._forward.insert(0, listed("(", handed, f"{',' * (len(handed) == 1)}) = self.prepared"))
+            self._prepare.append(listed("self.prepared = (", handed, f"{',' * (len(handed) == 1)})"))
+        return Host(signature, self._forward, self._prepare * bool(handed))
 
     def _signature(self, task: Task) -> tuple[str, list[str]]:
         """forward's parameters, and the conditions under which those that are not tensors differ from the trace."""
@@ -81,106 +91,137 @@ class _Printer:
         defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         if not is_literal(list(defaults.values())) or not all(map(is_literal, self._fixed().values())):
             raise NotLowered("forward takes an argument that is neither a tensor nor a plain value")
-        listed = [f"{name}={literal(defaults[name])}" if name in defaults else name for name in arguments | defaults]
+        named = [f"{name}={literal(defaults[name])}" if name in defaults else name for name in arguments | defaults]
         fixed = {name: value for name, value in defaults.items() if name not in arguments} | self._fixed()
-        return ", ".join(["self", *listed]), [differs(name, value) for name, value in fixed.items()]
+        return ", ".join(["self", *named]), [differs(name, value) for name, value in fixed.items()]
 
     def _fixed(self) -> dict[str, Any]:
         return {name: each for name, each in self._graph.arguments.items() if not isinstance(each, Value | Code)}
 
-    def _check(self, values: Sequence[Value], conditions: Sequence[str] = ()) -> None:
-        """Name the sizes that are new, and decline tensors that are not as the kernels take them to be."""
-        conditions = list(conditions)
-        for value in values:
-            if value in self._checked:
-                continue
-            self._checked.add(value)
-            name = self._name(value)
-            new = [len(set(dim)) > 1 and dim not in self._names for dim in value.shape]
-            new = [
-                is_new and dim not in value.shape[:i]
-                for i, (is_new, dim) in enumerate(zip(new, value.shape, strict=True))
-            ]
-            sizes = [self._size(dim) for dim in value.shape]
-            if any(new):
-                targets = [size if is_new else "_" for size, is_new in zip(sizes, new, strict=True)]
-                self._lines += [f"if {name}.ndim != {len(sizes)}:", DECLINE]
-                self._lines.append(f"{', '.join(targets) if len(sizes) > 1 else _tuple(targets)} = {name}.shape")
-            tests = [] if new and all(new) else [f"{name}.shape != {_tuple(sizes)}"]
-            tests += [
-                f"{name}.dtype != {value.dtype}",
-                *([f"not {name}.is_{self._device}"] if value.op != "call" else []),
-            ]
-            conditions.append(" or ".join(tests))
-        for condition in conditions:
-            self._lines += [f"if {condition}:", DECLINE]
+    def _scope(self, value: Value) -> list[str]:
+        is_launched = any(value in step.results for step in self._steps if isinstance(step, Launch))
+        return self._prepare if is_fixed(value, self._sizes) and not is_launched else self._forward
 
-    def _launch(self, kernel: Kernel) -> None:
-        """The arguments: a product's two factors and depth, each load with its strides, stores, axes, numbers."""
-        self._check([*(kernel.product.args if kernel.product else ()), *(operand.value for operand in kernel.loads)])
-        arguments = self._factors(kernel.product) if kernel.product else []
-        for operand in kernel.loads:
-            arguments += self._loaded(kernel, operand)
-        for operand, _ in kernel.stores:
-            value = operand.value
-            shape = _tuple([self._size(dim) for dim in value.shape])
-            twins = [each.value for each in kernel.loads if each.value in self._dense]
-            twin = next((each for each in twins if (each.shape, each.dtype) == (value.shape, value.dtype)), None)
-            made = (
-                f"torch.empty_like({self._name(twin)})"
-                if twin
-                else f'torch.empty({shape}, dtype={value.dtype}, device="{self._device}")'
-            )
-            self._lines.append(f"{self._name(value)} = {made}")
-            arguments.append(self._name(value))
+    def _assign(self, lines: list[str], names: Sequence[str], text: str, unpacks: bool = False) -> None:
+        lines.append(f"{_tuple(names) if unpacks and len(names) == 1 else ', '.join(names)} = {text}")
+        self._prepared += [name for name in names if lines is self._prepare and name not in ("_", *self._prepared)]
+
+    def _check(self, value: Value) -> None:
+        """Name the sizes that are new, and decline a tensor that is not as the kernels take it to be."""
+        if value in self._checked:
+            return
+        self._checked.add(value)
+        lines, shape = self._scope(value), value.shape
+        name = value.detail if value.op == "weight" else self._name(value)
+        new = [len(set(dim)) > 1 and dim not in self._names and dim not in shape[:i] for i, dim in enumerate(shape)]
+        if any(new):
+            _decline_if(lines, f"{name}.ndim != {len(shape)}")
+            targets = [self._new_size(dim) if is_new else "_" for dim, is_new in zip(shape, new, strict=True)]
+            self._assign(lines, targets, f"{name}.shape", unpacks=True)
+        if lines is self._prepare:
+            text = f"checked({name}, {_tuple(list(map(self._size, shape)))}, {value.dtype})"
+            self._assign(lines, [self._names(value, value.name)], text)
+            self._dense.append(value)
+            return
+        tests = [] if new and all(new) else [f"{name}.shape != {_tuple(list(map(self._size, shape)))}"]
+        tests += [f"{name}.dtype != {value.dtype}", *[f"not {name}.is_{self._device}"] * (value.op != "call")]
+        _decline_if(lines, " or ".join(tests))
+
+    def _relate(self) -> None:
+        """Work out, or check, each size whose formula has all that it needs."""
+        for relation in list(self._relations):
+            if all(self._is_at_hand(dim) for dim in relation.code.dims):
+                self._relations.remove(relation)
+                self._state(relation)
+
+    def _state(self, relation: Relation) -> None:
+        dim, text = relation.dim, self._argument(relation.code)
+        is_fixed = self._sizes.is_fixed(relation.code) and self._sizes.are_fixed([dim] if dim else [])
+        lines = self._prepare if is_fixed else self._forward
+        if dim and len(set(dim)) > 1 and dim not in self._names:
+            self._assign(lines, [self._new_size(dim)], text)
+        elif not self._sizes.follows(relation):
+            _decline_if(lines, f"{text} != {self._size(dim)}" if dim else text)
+
+    def _is_at_hand(self, dim: Dim) -> bool:
+        return len(set(dim)) == 1 or dim in self._names or self._sizes.origins.get(dim) in self._names
+
+    def _leave_to_pytorch(self, value: Value) -> None:
+        assert value.call
+        self._relate()
+        text = self._call(value.call)
+        self._assign(self._scope(value), [self._name(value)], text)
+        if value.is_fixed and value in self._sizes.origins.values():
+            self._check(value)
+
+    def _launch(self, launch: Launch) -> None:
+        self._relate()
+        read = [each for each in launch.arguments if isinstance(each, Value) and each not in launch.results]
+        for value in [*read, *(each.value for each in launch.arguments if isinstance(each, Packed))]:
+            self._check(value)
+        self._relate()
+        for value in read:
+            self._make_dense(value)
+        for value in launch.results:
+            self._assign(self._forward, [self._name(value)], self._allocation(value))
             self._checked.add(value)
-            self._dense.add(value)
-        arguments += [self._extent(axis) for axis in kernel.axes]
-        arguments += [self._extent(t.detail) if t.op == "count" else self._argument(t.detail) for t in kernel.numbers]
-        launch = f"{'' if self._for_gpu else 'kernels.'}{self._functions[kernel]}({', '.join(arguments)})"
-        if not self._for_gpu and any(term.op == "pick" for term in kernel.terms):
-            self._lines += [f"if {launch}:", '    raise IndexError("a label is out of range")']
+            self._dense.append(value)
+        head, arguments = (
+            "kernels." * (not self._for_gpu) + launch.function,
+            list(map(self._argument, launch.arguments)),
+        )
+        if launch.may_fail:
+            self._forward += [listed(f"if {head}(", arguments, "):"), '    raise IndexError("a label is out of range")']
         else:
-            self._lines.append(launch)
+            self._forward.append(listed(f"{head}(", arguments, ")"))
 
-    def _factors(self, product: Value) -> list[str]:
-        left, weight = product.args
-        if self._for_gpu:
-            return [
-                f"{self._name(left)}.contiguous()",
-                f"{self._name(weight)}.contiguous()",
-                self._size(left.shape[-1]),
-            ]
-        packed = "self." + self._names((weight, product.detail), f"packed_{weight.name}")
-        line = f"{packed} = pack({weight.detail}{'' if product.detail else '.T'})"
-        self._prepare += [] if line in self._prepare else [line]
-        widened = "" if left.dtype == torch.float32 else ".float()"
-        return [f"{self._name(left)}{widened}.contiguous()", packed, self._size(left.shape[-1])]
+    def _make_dense(self, value: Value) -> None:
+        if value not in self._dense:
+            self._assign(self._scope(value), [self._name(value)], f"{self._name(value)}.contiguous()")
+            self._dense.append(value)
 
-    def _loaded(self, kernel: Kernel, operand: Operand) -> list[str]:
-        name = self._name(operand.value)
-        if operand.is_strided:
-            view = self._names.fresh(f"{name}_rows")
-            sizes = ", ".join(self._extent(kernel.axes[axis]) for axis in operand.axes)
-            self._lines.append(f"{view} = dense_rows({name}.reshape({sizes}))")
-            return [view, *(f"{view}.stride({i})" for i in range(len(operand.axes) - 1))]
-        if operand.value not in self._dense:
-            self._lines.append(f"{name} = {name}.contiguous()")
-            self._dense.add(operand.value)
-        return [name]
+    def _allocation(self, value: Value) -> str:
+        """PyTorch takes a tensor's dtype and device from another faster than from arguments."""
+        shape = _tuple(list(map(self._size, value.shape)))
+        alike = [each for each in self._dense if each.dtype == value.dtype and self._scope(each) is self._forward]
+        if twin := next((each for each in alike if each.shape == value.shape), None):
+            return f"torch.empty_like({self._name(twin)})"
+        return (
+            f"{self._name(alike[0])}.new_empty({shape})"
+            if alike
+            else f'torch.empty({shape}, dtype={value.dtype}, device="{self._device}")'
+        )
+
+    def _packed(self, packed: Packed) -> str:
+        if packed not in self._names:
+            value, name = packed.value, self._name(packed.value)
+            own = tuple(map(self._sizes.of, value.shape))
+            if (packed.shape, packed.strides) == (own, (packed.shape[1], ONE)):
+                matrix = name
+            elif (packed.shape[::-1], packed.strides) == (own, (ONE, packed.shape[0])):
+                matrix = f"{name}.T"
+            else:
+                where = ", ".join(map(self._argument, (packed.shape, packed.strides)))
+                matrix = f"{name}.flatten().contiguous()[{self._argument(packed.offset)}:].as_strided({where})"
+            self._assign(self._prepare, [self._names(packed, f"packed_{value.name}")], f"pack({matrix})")
+        return self._names(packed, "")
 
     def _name(self, value: Value) -> str:
         is_new = value not in self._names
         name = self._names(value, "out" if value in values_in(self._graph.result) and not value.call else value.name)
         if is_new and value.op == "weight":
-            self._lines.append(f"{name} = {value.detail}")
+            self._assign(self._prepare, [name], value.detail)
         return name
 
-    def _size(self, dim: Dim) -> str:
-        return str(dim[0]) if len(set(dim)) == 1 else self._names(dim, self._graph.dim_names.get(dim, "size"))
+    def _new_size(self, dim: Dim) -> str:
+        return self._names(dim, self._sizes.names.get(dim, "size"))
 
-    def _extent(self, dims: Sequence[Dim]) -> str:
-        return " * ".join(size for dim in dims if (size := self._size(dim)) != "1") or "1"
+    def _size(self, dim: Dim) -> str:
+        if not self._is_at_hand(dim):
+            raise NotLowered("the reference uses a size that synthesis cannot follow")
+        if len(set(dim)) > 1 and dim not in self._names:
+            self._check(self._sizes.origins[dim])
+        return str(dim[0]) if len(set(dim)) == 1 else self._names(dim, "")
 
     def _call(self, call: Call) -> str:
         args = [self._argument(each) for each in call.args]
@@ -194,7 +235,9 @@ class _Printer:
         if isinstance(given, Value):
             return self._name(given)
         if isinstance(given, Code):
-            return given.text.format(*map(self._name, given.values))
+            return given.text.format(*map(self._size, given.dims))
+        if isinstance(given, Poly | Packed):
+            return given.text(self._size) if isinstance(given, Poly) else self._packed(given)
         if isinstance(given, dict):
             return "{" + ", ".join(f"{key!r}: {self._argument(each)}" for key, each in given.items()) + "}"
         if isinstance(given, tuple):
@@ -202,6 +245,16 @@ class _Printer:
         if isinstance(given, list):
             return f"[{', '.join(map(self._argument, given))}]"
         return literal(self._device if isinstance(given, torch.device) else given)  # The trace was on the CPU.
+
+
+def _decline_if(lines: list[str], condition: str) -> None:
+    """Joined to the test before it, if there is room."""
+    if f"if {condition}:" in lines:
+        return
+    if lines[-1:] == [DECLINE] and len(lines[-2]) + len(condition) < 100:
+        lines[-2] = f"{lines[-2][:-1]} or {condition}:"
+    else:
+        lines += [f"if {condition}:", DECLINE]
 
 
 def _tuple(items: Sequence[str]) -> str:

@@ -1,69 +1,102 @@
 """A fused kernel, as loops and terms that any target language can be printed from."""
 
-import math
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
 
-from .graph import COMPARISONS, LOGIC, REDUCTIONS, Dim, Value
+from .graph import COMPARISONS, CONTRACTIONS, COSTLY, LOGIC, REDUCTIONS, Value
+from .poly import Poly
+
+Family = Literal["pointwise", "rows", "columns", "product", "attention"]
 
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """One value at a point of the loops. `op` is a primitive of the Graph, or "load", whose detail is an Operand."""
+    """One value at a point of the loops. `op` is a primitive of the Graph, or "load".
+
+    The detail of a load is an Operand, and that of a position an Access. A load with an argument reads only where that
+    mask holds.
+    """
 
     op: str
     args: tuple["Term", ...] = ()
-    axes: frozenset[int] = frozenset()  # Those that it varies along.
+    axes: frozenset[Any] = frozenset()  # Those that it varies along.
     detail: Any = None
 
 
 @dataclass(frozen=True)
-class Operand:
-    """A tensor that a kernel reads or writes, seen as having one dimension for each of `axes`."""
+class Access:
+    """A number that grows by a stride with each step along each of a kernel's axes."""
+
+    strides: tuple[Poly, ...]
+    offset: Poly
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis, stride in enumerate(self.strides) if stride)
+
+
+@dataclass(frozen=True)
+class Operand(Access):
+    """The elements of a contiguous tensor that a kernel reads or writes."""
 
     value: Value
-    axes: tuple[int, ...]
-    is_strided: bool = False  # Its last dimension is dense, and the others have strides of their own.
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Loops over `axes`, of which the last is innermost in memory, and at most one is reduced."""
+    """Loops over `axes`. Vectors run along the last; before it come the reduced ones, and before those the others.
 
-    axes: tuple[tuple[Dim, ...], ...]  # Each is a run of dimensions that all operands step through as one.
-    reduced: int | None
+    A product's last three are its rows, its depth and its columns. Attention has its keys before its depth.
+    """
+
+    axes: tuple[Poly, ...]  # Their sizes.
+    reduced: tuple[int, ...]
     stores: tuple[tuple[Operand, Term], ...]
-    product: Value | None = None  # The matrix product whose epilogue the terms are.
 
     @property
     def last(self) -> int:
         return len(self.axes) - 1
 
-    @property
-    def family(self) -> Literal["pointwise", "rows", "columns", "product"]:
-        if self.reduced is None:
-            return "product" if self.product else "pointwise"
-        return "rows" if self.reduced == self.last else "columns"
+    @cached_property
+    def contraction(self) -> Term | None:
+        return next((term for term in self.terms if term.op in CONTRACTIONS), None)
 
     @property
+    def family(self) -> Family:
+        if self.contraction:
+            return "product" if self.contraction.op == "product" else "attention"
+        return "pointwise" if not self.reduced else "rows" if self.last in self.reduced else "columns"
+
+    @cached_property
     def terms(self) -> list[Term]:
         return list(walk(term for _, term in self.stores))
 
-    @property
+    @cached_property
     def loads(self) -> list[Operand]:
         return list(dict.fromkeys(term.detail for term in self.terms if term.op == "load"))
 
+    @cached_property
+    def leading(self) -> int | None:
+        """The kept axis that is outermost in what it stores."""
+        strides = self.stores[0][0].strides
+        kept = [axis for axis in self.stores[0][0].axes if axis not in self.reduced]
+        return max(kept, key=lambda axis: (strides[axis] * self.axes[axis]).magnitude, default=None)
+
     @property
-    def numbers(self) -> list[Term]:
-        """Those that are only known when it is called."""
-        return [term for term in self.terms if term.op in ("scalar", "count")]
+    def elements(self) -> Poly:
+        return Poly.product(self.axes)
 
     def size(self, axes: Iterable[int]) -> int:
         """At the task's own sizes."""
-        return math.prod(dim[0] for axis in axes for dim in self.axes[axis])
+        return Poly.product(self.axes[axis] for axis in axes).at()
+
+    def work(self) -> float:
+        """Roughly the instructions that scalar code would take, at the task's own sizes."""
+        return sum(cost([term]) * self.size(term.axes) for term in self.terms) + self.elements.at() / 2
 
     def stages(self, riders: Container[Term] = ()) -> dict[Term, int]:
         """For each term, how many passes must end before it can be computed. `riders` take no pass of their own."""
@@ -81,6 +114,10 @@ def is_accumulated(term: Term) -> bool:
 
 def is_mask(term: Term) -> bool:
     return term.op in COMPARISONS | LOGIC or (term.op == "load" and term.detail.value.dtype == torch.bool)
+
+
+def cost(terms: Iterable[Term]) -> int:
+    return sum(8 if term.op in COSTLY else 2 if term.op == "load" else bool(term.args) for term in terms)
 
 
 def walk(roots: Iterable[Term], stop: Iterable[Term] = (), below: Container[Term] = ()) -> Iterator[Term]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -16,33 +17,56 @@ from ...tasks.shapes import shape_knobs
 from ...tasks.task import Task
 from . import numbers
 from .emitter import Emitter
-from .graph import Call, Code, Dim, Graph, NotLowered, Value, is_literal, values_in
-from .operators import lower_operator
+from .graph import BYTES, Call, Code, Graph, NotLowered, Shape, Value, is_literal, require, values_in
+from .poly import Dim
+from .rules import is_given, lower_operator
+from .rules.layouts import VIEWS
+from .sizes import Sizes, is_fixed
 from .trace import Trace, other_traces, trace
 
 MAX_NODES = 2000
 _VIEWS = {"view", "_unsafe_view", "reshape"}
 
 
-def read_graph(task: Task) -> Graph:
+class Reading:
     """The reference's graph, generic in as many of its sizes as can be followed. Raises NotLowered."""
-    base, knobs = trace(task), shape_knobs(task, weights_too=True)
-    if len(base.program.graph.nodes) > MAX_NODES:
-        raise NotLowered(f"the reference has more than the limit of {MAX_NODES} operations")
-    with contextlib.suppress(NotLowered):
-        return _Lowering([base, *other_traces(task, knobs)]).graph()
-    graph, followed = _Lowering([base]).graph(), []
-    for knob in knobs:
+
+    def __init__(self, task: Task) -> None:
+        self.task, self._graphs = task, dict[frozenset[str], Graph]()
+        self._built_in: set[str] = set()
+        base, knobs = trace(task), shape_knobs(task, weights_too=True)
+        if len(base.program.graph.nodes) > MAX_NODES:
+            raise NotLowered(f"the reference has more than the limit of {MAX_NODES} operations")
         with contextlib.suppress(NotLowered):
-            graph = _Lowering([base, *other_traces(task, [*followed, knob])]).graph()
-            followed.append(knob)
-    return graph
+            self._adopt([base, *other_traces(task, knobs)])
+            return
+        self._adopt([base])
+        followed = []
+        for knob in knobs:
+            with contextlib.suppress(NotLowered):
+                self._adopt([base, *other_traces(task, [*followed, knob])])
+                followed.append(knob)
+        self._built_in = {name for name, position in knobs if (name, position) not in followed}
+
+    def covers(self, other: Task) -> bool:
+        """Whether its kernels take the task at those sizes."""
+        return all(other.sizes.get(name) == self.task.sizes[name] for name in self._built_in)
+
+    def graph(self, left_out: frozenset[str] = frozenset()) -> Graph:
+        """The operators of the families that are `left_out` stay PyTorch calls."""
+        if left_out not in self._graphs:
+            self._graphs[left_out] = _Lowering(self._traces, left_out).graph()
+        return self._graphs[left_out]
+
+    def _adopt(self, traces: Sequence[Trace]) -> None:
+        self._graphs, self._traces = {frozenset(): _Lowering(traces, frozenset()).graph()}, traces
 
 
 class _Lowering:
-    def __init__(self, traces: Sequence[Trace]) -> None:
-        self._traces = traces
-        self._emit = Emitter(len(traces))
+    def __init__(self, traces: Sequence[Trace], left_out: frozenset[str]) -> None:
+        self._traces, self._left_out = traces, left_out
+        self._sizes = Sizes(len(traces), self._dim_names())
+        self._emit = Emitter(self._sizes)
         self._made: dict[Node, Any] = {}
         self._arguments: dict[str, Any] = {}
         self._known = numbers.attributes(traces)
@@ -63,10 +87,18 @@ class _Lowering:
                 self._made[twins[0]] = self._placeholder(twins, next(specs))
             elif twins[0].users:
                 self._made[twins[0]] = self._operation(twins)
-        leaves = self._merged([node.args[0] for node in outputs], [])
+        leaves = list(map(self._returnable, self._merged([node.args[0] for node in outputs], [])))
         assert program.call_spec.out_spec
         result = tree_unflatten(leaves, program.call_spec.out_spec)
-        return Graph(self._emit.values, self._arguments, result, self._dim_names(), self._settings())
+        return Graph(self._emit.values, self._arguments, result, self._sizes, self._settings())
+
+    def _returnable(self, leaf: Any) -> Any:
+        """What `prepare` has made is the same tensor in every call."""
+        if not isinstance(leaf, Value) or not leaf.source.is_fixed or is_given(leaf):
+            return leaf
+        return self._emit.add(
+            Value("call", (leaf,), leaf.shape, leaf.dtype, leaf.name, call=Call("aten.clone", (leaf,)))
+        )
 
     def _placeholder(self, twins: Sequence[Node], spec: Any) -> Any:
         node, first = twins[0], self._traces[0]
@@ -75,8 +107,8 @@ class _Lowering:
             if not isinstance(first.inputs[position], torch.Tensor):
                 series = tuple(each.inputs[position] for each in self._traces)
                 varies = any(value != series[0] for value in series)
-                self._known += [(Code(name), series)] if varies else []
-                self._arguments[name] = Code(name) if varies else series[0]
+                self._arguments[name] = Code(name, (), series) if varies else series[0]
+                self._known += [self._arguments[name]] * varies
                 return self._arguments[name]
             value = self._arguments[name] = self._leaf("input", twins, name, detail=name)
         elif spec.target in named_weights(first.model) or spec.kind in (InputKind.PARAMETER, InputKind.BUFFER):
@@ -113,7 +145,9 @@ class _Lowering:
         call = Call(function.removesuffix(".default"), tuple(args), kwargs, node.target.is_view)
         examples = [each.meta.get("val") for each in twins]
         with contextlib.suppress(NotLowered):
-            return lower_operator(self._emit, node, call, [_described(each) for each in _transposed(examples)])
+            results = [_described(each) for each in _transposed(examples)]
+            require(name in VIEWS or not self._is_foldable(call, results))
+            return lower_operator(self._emit, node, call, results, self._left_out)
         return self._leaf("call", twins, node.name.strip("_"), call=call)
 
     def _merged_arguments(self, name: str, twins: Sequence[Node], operands: list[Value]) -> list[Any]:
@@ -153,10 +187,24 @@ class _Lowering:
         examples: list[Any] = [each.meta.get("val") for each in twins]
         is_tensor = isinstance(examples[0], torch.Tensor)
         shape, dtype = _described(examples) if is_tensor else ((), None)
-        strides = tuple(examples[0].stride()) if is_tensor else None
-        return self._emit.add(
-            Value(op, values_in([call.args, call.kwargs] if call else []), shape, dtype, name, detail, call, strides)
+        args = values_in([call.args, call.kwargs] if call else [])
+        is_fixed = self._is_foldable(call, [(shape, dtype)]) if call else op == "weight"
+        self._sizes.read_from(value := Value(op, args, shape, dtype, name, detail, call, is_fixed))
+        return self._emit.add(value)
+
+    def _is_foldable(self, call: Call, results: Sequence[tuple[Shape, torch.dtype | None]]) -> bool:
+        """Whether `prepare` should make it. Quantised weights are not widened, nor any made much larger."""
+        leaves = tree_leaves([call.args, call.kwargs])
+        operands = [each for each in leaves if isinstance(each, Value)]
+        if not all(self._sizes.is_fixed(each) for each in leaves if isinstance(each, Code)):
+            return False
+        if not all(is_fixed(each, self._sizes) and each.dtype not in BYTES for each in operands):
+            return False
+        made, given = (
+            sum(math.prod(dim[0] for dim in shape) for shape in shapes)
+            for shapes in ([shape for shape, _ in results], [each.source.shape for each in operands])
         )
+        return made <= 2 * given if operands else call.function == "torch.tensor"
 
     def _dim_names(self) -> dict[Dim, str]:
         sizes = [each.task.sizes for each in self._traces]
@@ -180,7 +228,7 @@ def _transposed(examples: list[Any]) -> list[list[Any]]:
     return [list(each) for each in zip(*examples, strict=True)] if isinstance(examples[0], tuple | list) else [examples]
 
 
-def _described(examples: list[Any]) -> tuple[tuple[Dim, ...], torch.dtype]:
+def _described(examples: list[Any]) -> tuple[Shape, torch.dtype]:
     if not all(isinstance(each, torch.Tensor) and each.layout == torch.strided for each in examples):
         raise NotLowered("the reference computes on something other than dense tensors")
     if len({each.ndim for each in examples}) > 1 or not all(type(n) is int for each in examples for n in each.shape):

@@ -35,4 +35,4 @@ class Names:
         self._taken.add(name)
 
 
-PYTHON_WORDS = {*keyword.kwlist, *dir(builtins), "self", "torch", "aten", "prims", "kernels", "pack", "dense_rows"}
+PYTHON_WORDS = {*keyword.kwlist, *dir(builtins), "self", "torch", "aten", "prims", "kernels", "pack", "checked"}

@@ -2,10 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .graph import Code, NotLowered, Value, is_unit
+from .graph import Code, NotLowered, Value
+from .poly import is_unit
 from .trace import Trace
 
 Series = tuple[Any, ...]  # A number's value in each trace.
@@ -19,7 +21,7 @@ def attribute_path(name: str) -> str:
     return text
 
 
-def attributes(traces: Sequence[Trace]) -> list[tuple[Code, Series]]:
+def attributes(traces: Sequence[Trace]) -> list[Code]:
     """The numbers that the model keeps, such as `self.scale`."""
     found = [
         {
@@ -30,41 +32,56 @@ def attributes(traces: Sequence[Trace]) -> list[tuple[Code, Series]]:
         }
         for trace in traces
     ]
-    return [(Code(path), tuple(each[path] for each in found)) for path in found[0] if all(path in f for f in found)]
+    return [Code(path, (), tuple(each[path] for each in found)) for path in found[0] if all(path in f for f in found)]
 
 
-def dimensions(values: Sequence[Value]) -> list[tuple[Code, Series]]:
-    return [
-        (Code(f"{{}}.shape[{i}]", (value,)), dim)
-        for value in values
-        for i, dim in enumerate(value.shape)
-        if not is_unit(dim)
-    ]
+def dimensions(values: Sequence[Value]) -> list[Code]:
+    return [Code("{}", (dim,), dim) for value in values for dim in value.shape if not is_unit(dim)]
 
 
-def explain(series: Series, known: Sequence[tuple[Code, Series]]) -> Code:
+def explain(series: Series, known: Sequence[Code]) -> Code:
     """The simplest expression over `known` that gives `series`. Raises NotLowered."""
-    distinct = {values: code for code, values in reversed(known)}
-    for code, values in _expressions([(code, values) for values, code in reversed(distinct.items())], series):
-        is_usable = not isinstance(series[0], int) or isinstance(values[0], int)
-        if is_usable and all(math.isclose(a, b, rel_tol=1e-12) for a, b in zip(values, series, strict=True)):
+    distinct = {code.series: code for code in reversed(known)}
+    for code in _expressions(list(reversed(distinct.values())), series):
+        is_usable = not isinstance(series[0], int) or isinstance(code.series[0], int)
+        if is_usable and all(math.isclose(a, b, rel_tol=1e-12) for a, b in zip(code.series, series, strict=True)):
             return code
     raise NotLowered(f"the number {series[0]} depends on the sizes in a way that synthesis cannot follow")
 
 
-def _expressions(known: list[tuple[Code, Series]], wanted: Series) -> Iterator[tuple[Code, Series]]:
+def _expressions(known: list[Code], wanted: Series) -> Iterator[Code]:
     yield from known
-    sizes = [(code, values) for code, values in known if all(type(n) is int and n > 0 for n in values)]
-    for code, values in sizes:
-        forms = {"** 0.5": lambda n: n**0.5, "** -0.5": lambda n: n**-0.5, "** -1": lambda n: 1 / n}
-        if isinstance(target := wanted[0], int) and target > 0:
-            times, parts, more = target // values[0], max(1, values[0] // target), target - values[0]
-            forms[f"* {times}"] = lambda n, times=times: n * times
-            forms[f"// {parts}"] = lambda n, parts=parts: n // parts
-            forms[f"+ {more}"] = lambda n, more=more: n + more
-        for suffix, form in forms.items():
-            yield Code(f"{code.text} {suffix}", code.values), tuple(map(form, values))
-    for (a, left), (b, right) in itertools.product(sizes, repeat=2):
-        pairs = list(zip(left, right, strict=True))
-        yield Code(f"{a.text} * {b.text}", a.values + b.values), tuple(x * y for x, y in pairs)
-        yield Code(f"{a.text} // {b.text}", a.values + b.values), tuple(x // y for x, y in pairs)
+    sizes = [code for code in known if all(type(n) is int and n > 0 for n in code.series)]
+    can_fit = len(set(wanted)) >= 3  # Among so many formulas, some would pass through two points by chance.
+    for code in sizes:
+        forms = {"@ ** 0.5": lambda n: n**0.5, "@ ** -0.5": lambda n: n**-0.5, "1 / @": lambda n: 1 / n}
+        for text, form in (forms | (_fitted(code.series[0], wanted[0]) if can_fit else {})).items():
+            yield Code(text.replace("@", code.text), code.dims, tuple(map(form, code.series)))
+    for a, b in itertools.product(sizes, repeat=2) if can_fit else ():
+        for text, form in _PAIRED.items():
+            series = tuple(form(x, y) for x, y in zip(a.series, b.series, strict=True))
+            yield Code(text.replace("@", a.text).replace("#", b.text), a.dims + b.dims, series)
+
+
+def _fitted(size: int, target: float) -> dict[str, Callable[[int], float]]:
+    """Formulas with one constant, which give `target` at `size`."""
+    if not isinstance(target, int):
+        above, factor = (float(f"{each:.14g}") for each in (target * size, target / size))
+        return {f"{above} / @": lambda n: above / n, f"@ * {factor}": lambda n: n * factor}
+    times, parts, more = target // size, max(1, round(size / (target or 1))), target - size
+    return {
+        f"@ * {times}": lambda n: n * times,
+        f"@ // {parts}": lambda n: n // parts,
+        f"(@ + {parts - 1}) // {parts}": lambda n: (n + parts - 1) // parts,
+        f"@ {'-' if more < 0 else '+'} {abs(more)}": lambda n: n + more,
+    }
+
+
+_PAIRED: dict[str, Callable[[int, int], float]] = {
+    "@ * #": operator.mul,
+    "@ // #": operator.floordiv,
+    "@ + #": operator.add,
+    "@ - #": operator.sub,
+    "(@ // #) ** 0.5": lambda a, b: (a // b) ** 0.5,  # With the next, the scale of a head.
+    "(@ // #) ** -0.5": lambda a, b: (a // b or math.inf) ** -0.5,
+}

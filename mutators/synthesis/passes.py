@@ -1,15 +1,14 @@
-"""The passes that a kernel makes over its reduced axis, in any language."""
+"""The passes that a kernel makes over its reduced axes, in any language."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from .graph import COSTLY
-from .kernel import Kernel, Operand, Term, is_accumulated, is_mask, walk
+from .kernel import Kernel, Operand, Term, cost, is_accumulated, is_mask, walk
 
 
 @dataclass(frozen=True)
 class Pass:
-    """One loop over the reduced axis."""
+    """One loop over the reduced axes."""
 
     reductions: list[Term]
     stores: list[tuple[Operand, Term]]
@@ -23,7 +22,7 @@ def passes(kernel: Kernel, online: Mapping[Term, Term] | None = None) -> list[Pa
     """Everything is done in the first pass that can do it. The sums in `online` come with their maxima, unlisted."""
     riders = set((online or {}).values())
     stage = kernel.stages(riders)
-    whole = [(operand, term) for operand, term in kernel.stores if kernel.reduced in operand.axes]
+    whole = [(operand, term) for operand, term in kernel.stores if set(kernel.reduced) <= set(operand.axes)]
     found = [
         Pass(
             [term for term in stage if is_accumulated(term) and stage[term] == number + 1 and term not in riders],
@@ -48,10 +47,10 @@ def shifted_sums(kernel: Kernel) -> dict[Term, Term]:
 
 def worth_keeping(kernel: Kernel, made: Iterable[Pass], least: int) -> list[Term]:
     """The outermost terms that a pass needs and an earlier one had, if computing them again costs over `least`."""
-    fixed = [term for term in kernel.terms if kernel.reduced not in term.axes]
+    fixed = [term for term in kernel.terms if term.axes.isdisjoint(kernel.reduced)]
     kept: list[Term] = []
     earlier: set[Term] = set()
-    for each in made:
+    for each in made if len(kernel.reduced) == 1 else ():
         terms = list(walk(each.roots, stop=[*fixed, *kept]))
         edge = [*each.roots, *(arg for term in terms if term not in earlier for arg in term.args)]
         for term in dict.fromkeys(edge):
@@ -61,5 +60,6 @@ def worth_keeping(kernel: Kernel, made: Iterable[Pass], least: int) -> list[Term
     return kept
 
 
-def cost(terms: Iterable[Term]) -> int:
-    return sum(8 if term.op in COSTLY else 2 if term.op == "load" else 1 for term in terms)
+def row_results(kernel: Kernel) -> list[tuple[Operand, Term]]:
+    """What is stored once the passes are over."""
+    return [(operand, term) for operand, term in kernel.stores if not set(kernel.reduced) & set(operand.axes)]

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 
 from ...evaluators import AXES_BY_KIND, Cell, Kind, Limit
 
+LIBRARY = ("products", "attention", "windows", "scans")  # A schedule with no choice for one always leaves it out.
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -17,6 +19,11 @@ class Schedule:
 
     kind: ClassVar[Kind] = "cpu"
     options: ClassVar[dict[str, dict[Any, "Option"]]]
+
+    @property
+    def left_out(self) -> frozenset[str]:
+        """The families of operators that stay PyTorch's."""
+        return frozenset(family for family in LIBRARY if not getattr(self, f"own_{family}", False))
 
     def moves(self) -> Iterator["Move"]:
         for name, options in self.options.items():
@@ -34,7 +41,7 @@ class Schedule:
 
     def __str__(self) -> str:
         words = ["staged" if self.staged else "fused", "vector" if self.vector else "scalar", *self.words()]
-        return ", ".join(words + ["PyTorch's products"] * (not self.own_products))
+        return ", ".join(words + [f"PyTorch's {each}" for each in LIBRARY if not getattr(self, f"own_{each}", True)])
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,7 @@ class Move:
 
     @property
     def changes_design(self) -> bool:
-        return self.choice in ("own_products", "staged")
+        return self.choice == "staged" or self.choice.startswith("own_")
 
     def prior(self, limit: Limit) -> tuple[float, float]:
         """The gain to expect on a workload with this limit, and the doubt about it."""

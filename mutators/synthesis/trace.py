@@ -21,66 +21,16 @@ aten = torch.ops.aten
 
 # Operators that PyTorch's decompositions turn into pointwise steps and reductions. All others stay whole, so
 # that one which synthesis cannot lower is still a single call.
-DECOMPOSED = [
-    "softmax",
-    "_softmax",
-    "log_softmax",
-    "_log_softmax",
-    "logsumexp",
-    "layer_norm",
-    "native_layer_norm",
-    "rms_norm",
-    "_fused_rms_norm",
-    "__and__",
-    "__or__",
-    "cross_entropy_loss",
-    "nll_loss_nd",
-    "nll_loss",
-    "mse_loss",
-    "l1_loss",
-    "smooth_l1_loss",
-    "huber_loss",
-    "kl_div",
-    "binary_cross_entropy_with_logits",
-    "cosine_similarity",
-    "broadcast_tensors",
-    "expand_as",
-    "type_as",
-    "gelu",
-    "silu",
-    "mish",
-    "elu",
-    "selu",
-    "celu",
-    "softplus",
-    "leaky_relu",
-    "hardtanh",
-    "relu6",
-    "hardsigmoid",
-    "hardswish",
-    "log_sigmoid",
-    "log_sigmoid_forward",
-    "threshold",
-    "glu",
-    "prelu",
-    "_prelu_kernel",
-    "masked_fill",
-    "square",
-    "rsub",
-    "lerp",
-    "addcmul",
-    "addcdiv",
-    "xlogy",
-    "clip",
-    "multiply",
-    "divide",
-    "subtract",
-    "true_divide",
-    "negative",
-    "absolute",
-    "norm",
-    "linalg_norm",
-]
+DECOMPOSED = (
+    "softmax _softmax log_softmax _log_softmax logsumexp layer_norm native_layer_norm rms_norm _fused_rms_norm "
+    "cross_entropy_loss nll_loss_nd nll_loss nll_loss2d mse_loss l1_loss smooth_l1_loss huber_loss kl_div "
+    "binary_cross_entropy_with_logits cosine_similarity pairwise_distance triplet_margin_loss margin_ranking_loss "
+    "norm linalg_norm frobenius_norm outer "
+    "broadcast_tensors expand_as type_as view_as reshape_as unflatten swapaxes movedim repeat_interleave concat dropout "
+    "gelu silu elu selu celu softplus leaky_relu hardtanh relu6 hardsigmoid hardswish log_sigmoid log_sigmoid_forward "
+    "threshold glu prelu _prelu_kernel masked_fill square rsub lerp addcmul addcdiv xlogy clip "
+    "__and__ __or__ multiply divide subtract true_divide negative absolute"
+).split()
 
 
 @dataclass(frozen=True)
@@ -134,6 +84,7 @@ def _batch_norm(
     def by_channel(values: Tensor) -> Tensor:
         return values.view(-1, *[1] * (x.ndim - 2))
 
-    scale = torch.rsqrt(variance + eps) * (1 if weight is None else weight)
+    scale = torch.rsqrt(variance.to(torch.promote_types(x.dtype, torch.float32)) + eps)
+    scale = scale if weight is None else scale * weight
     y = (x - by_channel(mean)) * by_channel(scale)
     return (y if bias is None else y + by_channel(bias)).to(x.dtype), x.new_empty(0), x.new_empty(0)

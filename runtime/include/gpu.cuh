@@ -44,7 +44,9 @@ GPU_OPERATOR(mask, ==) GPU_OPERATOR(mask, !=)
 GPU_FUNCTION(operator-, -x) GPU_FUNCTION(abs, fabsf(x)) GPU_FUNCTION(sqrt, sqrtf(x)) GPU_FUNCTION(rsqrt, rsqrtf(x))
 GPU_FUNCTION(exp, expf(x)) GPU_FUNCTION(expm1, expm1f(x)) GPU_FUNCTION(log, logf(x)) GPU_FUNCTION(log1p, log1pf(x))
 GPU_FUNCTION(tanh, tanhf(x)) GPU_FUNCTION(erf, erff(x)) GPU_FUNCTION(sigmoid, __fdividef(1.0f, 1.0f + expf(-x)))
+GPU_FUNCTION(sin, sinf(x)) GPU_FUNCTION(cos, cosf(x)) GPU_FUNCTION(floor, floorf(x))
 
+template <int N> GPU_INLINE vec position(At<N> j) GPU_MAP(vec, float(j.at + l % N))
 GPU_INLINE vec splat(float x) GPU_MAP(vec, x)
 GPU_INLINE mask operator&(mask a, mask b) GPU_MAP(mask, a.lane[l] && b.lane[l])
 GPU_INLINE mask operator|(mask a, mask b) GPU_MAP(mask, a.lane[l] || b.lane[l])
@@ -92,6 +94,17 @@ template <class T, int N, class U> GPU_INLINE void stream(T* p, At<N> j, Lanes<U
     } else {
         store(p, j, value);
     }
+}
+
+// Elements that lie `step` apart.
+template <class T> struct Strided { T* first; long step; };
+template <class T> GPU_INLINE Strided<T> strided(T* first, long step) { return {first, step}; }
+
+template <class T, int N> GPU_INLINE auto load(Strided<T> s, At<N> j)
+    GPU_MAP(Lanes<decltype(widen(*s.first))>, widen(s.first[(j.at + l % N) * s.step]))
+
+template <class T, int N, class U> GPU_INLINE void store(Strided<T> s, At<N> j, Lanes<U> value) {
+    GPU_EACH(N) s.first[(j.at + l) * s.step] = T(value.lane[l]);
 }
 
 template <class T> GPU_INLINE auto broadcast(const T* p) { return load(p, At<1>{0}); }

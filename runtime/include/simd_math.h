@@ -70,6 +70,16 @@ SIMD_INLINE vec exp(vec x) {
     return select(vanishes, vec{}, detail::scale(y, n));
 }
 
+// For x <= 0, as in a softmax. The power of two then fits one float if it is made 2^64 too large.
+SIMD_INLINE vec exp_nonpositive(vec x) {
+    constexpr float rounder = 0x1.8p23f + 127 + 64, small = 0x1p-64f;
+    vec raised = x * 1.44269504f + rounder, n = raised - rounder;
+    vec r = (x - n * detail::ln2_high) - n * detail::ln2_low;
+    vec y = detail::horner(r, 0.00831247773f * small, 0.0418905504f * small, 0.166671157f * small, 0.499992281f * small,
+                           small, small);
+    return select(x < -104.0f, vec{}, y * vec(bits(raised) << 23));
+}
+
 SIMD_INLINE vec expm1(vec x) {
     vec n, r = detail::reduce_ln2(at_least(at_most(x, splat(89)), splat(-20)), n);
     vec y = r + r * r * detail::horner(r, 0.00139465544f, 0.00836664438f, 0.0416662805f, 0.16666542f, 0.5f);
@@ -96,7 +106,47 @@ SIMD_INLINE vec log1p(vec x) {
     return log(u) + select(lost == lost, lost, vec{});
 }
 
-SIMD_INLINE vec sigmoid(vec x) { return 1.0f / (1.0f + exp(-x)); }
+SIMD_INLINE vec sigmoid(vec x) {
+    vec n, r = detail::reduce_ln2(at_least(at_most(-x, splat(89)), splat(-30)), n);
+    vec twice = detail::horner(r, 0.0166249555f, 0.0837811008f, 0.333342314f, 0.999984562f, 2.0f, 2.0f);
+    return 1.0f / (1.0f + twice * vec(bits(n + (0x1.8p23f + 126)) << 23));
+}
+
+SIMD_INLINE vec floor(vec x) {
+    vec y;
+#if SIMD_AVX512
+    asm("vrndscaleps $9, %1, %0" : "=v"(y) : "v"(x));
+#elif SIMD_AVX
+    asm("vroundps $9, %1, %0" : "=x"(y) : "x"(x));
+#else
+    for (int i = 0; i < LANES; i++) y[i] = __builtin_floorf(x[i]);
+#endif
+    return y;
+}
+
+namespace detail {
+
+// sin(x + quarters * pi / 2). The reduction is made in float64, and by the C library beyond 2^20.
+template <int Quarters>
+SIMD_INLINE vec sine(vec x) {
+    typedef double doubles __attribute__((vector_size(LANES * 8)));
+    vec raised = x * 0.636619772f + 0x1.8p23f;
+    doubles n = __builtin_convertvector(raised - 0x1.8p23f, doubles);
+    vec r = __builtin_convertvector(__builtin_convertvector(x, doubles) - n * 0x1.921fb544p0 - n * 0x1.0b4611a626331p-34, vec);
+    vec square = r * r;
+    vec odd = r + r * square * horner(square, 2.75573192e-06f, -1.98412698e-04f, 8.33333333e-03f, -0.166666667f);
+    vec even = horner(square, -2.75573192e-07f, 2.48015873e-05f, -1.38888889e-03f, 0.0416666667f, -0.5f, 1.0f);
+    bits quadrant = bits(raised) + Quarters;
+    vec y = vec(bits(select(mask(quadrant << 31) < 0, even, odd)) ^ (quadrant >> 1 << 31));
+    if (__builtin_expect(any(abs(x) > 0x1p20f), 0))
+        for (int i = 0; i < LANES; i++) y[i] = Quarters ? __builtin_cosf(x[i]) : __builtin_sinf(x[i]);
+    return y;
+}
+
+}  // namespace detail
+
+SIMD_INLINE vec sin(vec x) { return detail::sine<0>(x); }
+SIMD_INLINE vec cos(vec x) { return detail::sine<1>(x); }
 
 SIMD_INLINE vec tanh(vec x) {
     vec e = expm1(2.0f * at_most(abs(x), splat(10)));

@@ -1,4 +1,4 @@
-// Part of simd.h: loads and stores of float, half, bfloat16 and bool, at any alignment.
+// Part of simd.h: loads and stores of float, half, bfloat16, bool and integers, at any alignment.
 #pragma once
 
 namespace simd {
@@ -7,7 +7,8 @@ namespace detail {
 typedef unsigned short shorts __attribute__((vector_size(LANES * 2)));
 typedef signed char bytes __attribute__((vector_size(LANES)));
 
-float* allocate(unsigned long alignment, unsigned long size) asm("aligned_alloc");
+template <class Element> Element plain(const Element*);
+template <class Element> using Plain = decltype(plain((Element*)nullptr));  // Without its const.
 
 template <class Vector>
 SIMD_INLINE Vector read(const void* p) {
@@ -19,23 +20,58 @@ SIMD_INLINE Vector read(const void* p) {
 template <class Vector>
 SIMD_INLINE void write(void* p, Vector v) { __builtin_memcpy(p, &v, sizeof v); }
 
+// Fewer than Limit elements, in pieces of fixed sizes. AMD's masked stores and a call of memcpy are both slower.
+template <int Limit, class Element>
+SIMD_INLINE void copy_fewer(Element* to, const Element* from, int count) {
+    if constexpr (Limit > 1) {
+        if (count & Limit / 2) __builtin_memcpy(to, from, Limit / 2 * sizeof(Element)), to += Limit / 2, from += Limit / 2;
+        copy_fewer<Limit / 2>(to, from, count);
+    }
+}
+
+// GCC would widen bytes and shorts one lane or one half at a time.
+template <class Wide, class Narrow>
+SIMD_INLINE Wide widened(Narrow narrow) {
+#if SIMD_AVX
+    constexpr bool is_signed = __is_same(Narrow, bytes);
+    Wide wide;
+    if constexpr (sizeof narrow == LANES) {
+        if constexpr (is_signed) asm("vpmovsxbd %1, %0" : "=v"(wide) : "vm"(narrow));
+        else asm("vpmovzxbd %1, %0" : "=v"(wide) : "vm"(narrow));
+        return wide;
+    } else if constexpr (sizeof narrow == 2 * LANES) {
+        asm("vpmovzxwd %1, %0" : "=v"(wide) : "vm"(narrow));
+        return wide;
+    }
+#endif
+    return __builtin_convertvector(narrow, Wide);
+}
+
 }  // namespace detail
 
 SIMD_INLINE vec load(const float* p) { return detail::read<vec>(p); }
 SIMD_INLINE void store(float* p, vec v) { detail::write(p, v); }
 
-SIMD_INLINE mask load(const bool* p) { return __builtin_convertvector(detail::read<detail::bytes>(p), mask) != 0; }
+SIMD_INLINE mask load(const bool* p) { return detail::widened<mask>(detail::read<detail::bytes>(p)) != 0; }
 SIMD_INLINE void store(bool* p, mask m) { detail::write(p, __builtin_convertvector(m & 1, detail::bytes)); }
 
-// 64-bit integers as floats, which is exact up to 2^24.
-SIMD_INLINE vec load(const long* p) {
-    vec v;
-    for (int i = 0; i < LANES; i++) v[i] = float(p[i]);
-    return v;
-}
+// Integers as floats, which is exact up to 2^24.
+#define SIMD_INTEGERS(Integer, Between)                                                            \
+    SIMD_INLINE vec load(const Integer* p) {                                                       \
+        typedef Integer raw __attribute__((vector_size(LANES * sizeof(Integer))));                 \
+        return __builtin_convertvector(detail::widened<Between>(detail::read<raw>(p)), vec);       \
+    }                                                                                              \
+    SIMD_INLINE void store(Integer* p, vec v) {                                                    \
+        typedef Integer raw __attribute__((vector_size(LANES * sizeof(Integer))));                 \
+        detail::write(p, __builtin_convertvector(__builtin_convertvector(v, mask), raw));          \
+    }
+SIMD_INTEGERS(unsigned char, mask)
+SIMD_INTEGERS(signed char, mask)
+SIMD_INTEGERS(int, mask)
+SIMD_INTEGERS(long, vec)
 
 SIMD_INLINE vec load(const bfloat16* p) {
-    return vec(__builtin_convertvector(detail::read<detail::shorts>(p), bits) << 16);
+    return vec(detail::widened<bits>(detail::read<detail::shorts>(p)) << 16);
 }
 
 SIMD_INLINE void store(bfloat16* p, vec v) {
@@ -84,7 +120,7 @@ template <class Element>
 SIMD_INLINE auto load(const Element* p, Part j) {
     if (j.count == LANES) return load(p + j.at);
     Element copy[LANES] = {};
-    __builtin_memcpy(copy, p + j.at, j.count % unsigned(LANES) * sizeof(Element));
+    detail::copy_fewer<LANES>(copy, p + j.at, j.count);
     return load(copy);
 }
 
@@ -93,7 +129,7 @@ SIMD_INLINE void store(Element* p, Part j, Vector v) {
     if (j.count == LANES) return store(p + j.at, v);
     Element copy[LANES];
     store(copy, v);
-    __builtin_memcpy(p + j.at, copy, j.count % unsigned(LANES) * sizeof(Element));
+    detail::copy_fewer<LANES>(p + j.at, copy, j.count);
 }
 
 #if SIMD_AVX512
@@ -101,13 +137,80 @@ SIMD_INLINE vec load(const float* p, Part j) {
     return __builtin_ia32_loadups512_mask(p + j.at, vec{}, (1u << j.count) - 1);
 }
 SIMD_INLINE void store(float* p, Part j, vec v) { __builtin_ia32_storeups512_mask(p + j.at, v, (1u << j.count) - 1); }
+#elif SIMD_AVX && SIMD_LANES == 8
+SIMD_INLINE vec load(const float* p, Part j) { return __builtin_ia32_maskloadps256((const vec*)(p + j.at), inside(j)); }
 #endif
+
+// Elements that lie `step` apart. Steps of 2 and -1 are fast where the compiler can see them.
+template <class Element> struct Strided { Element* first; long step; };
+template <class Element> SIMD_INLINE Strided<Element> strided(Element* first, long step) { return {first, step}; }
+
+template <class Element, class Position>
+SIMD_INLINE auto load(Strided<Element> s, Position j) {
+    const Element* p = s.first + j.at * s.step;
+    if constexpr (sizeof(Element) == 4 && LANES > 1 && __is_same(const Element, const float)) {
+        if (count(j) == LANES && __builtin_constant_p(s.step) && s.step == 2)
+            return shuffle(load(p), load(p + LANES - 1), [](int l) { return 2 * l + (2 * l >= LANES); });
+        if (count(j) == LANES && __builtin_constant_p(s.step) && s.step == -1)
+            return shuffle(load(p - (LANES - 1)), vec{}, [](int l) { return LANES - 1 - l; });
+        vec v;
+#pragma GCC unroll 16
+        for (int l = 0; l < LANES; l++) v[l] = p[min(l, count(j) - 1) * s.step];
+        return padded(v, j, 0);
+    } else {
+        detail::Plain<Element> copy[LANES] = {};
+        for (int l = 0; l < count(j); l++) copy[l] = p[l * s.step];
+        return load(copy);
+    }
+}
+
+template <class Element, class Position, class Vector>
+SIMD_INLINE void store(Strided<Element> s, Position j, Vector v) {
+    Element *p = s.first + j.at * s.step, copy[LANES];
+    if constexpr (__is_same(Vector, vec))
+        if (count(j) == LANES && __builtin_constant_p(s.step) && s.step == -1)
+            return store(p - (LANES - 1), shuffle(v, v, [](int l) { return LANES - 1 - l; }));
+    store(copy, v);
+#pragma GCC unroll 16
+    for (int l = 0; l < count(j); l++) p[l * s.step] = copy[l];
+}
+
+// Only the lanes in `wanted` are read, and the others are zero.
+template <class Element, class Position>
+SIMD_INLINE auto load(Strided<Element> s, Position j, mask wanted) {
+    const Element* p = s.first + j.at * s.step;
+    wanted &= inside(j);
+    if (!any(~wanted)) return load(s, Whole{j.at});
+#if SIMD_AVX && SIMD_LANES == 8
+    if constexpr (__is_same(const Element, const float)) {
+        if (__builtin_constant_p(s.step) && s.step == 1) return __builtin_ia32_maskloadps256((const vec*)p, wanted);
+        if (__builtin_constant_p(s.step) && s.step == 2) {
+            auto spread = [&](int first) {
+                return mask(shuffle(vec(wanted), vec{}, [=](int l) { return l % 2 ? LANES : first + l / 2; }));
+            };
+            vec low = __builtin_ia32_maskloadps256((const vec*)p, spread(0));
+            vec high = __builtin_ia32_maskloadps256((const vec*)(p + LANES), spread(LANES / 2));
+            return shuffle(low, high, [](int l) { return 2 * l; });
+        }
+    }
+#endif
+    detail::Plain<Element> copy[LANES] = {};
+    for (int l = 0; l < LANES; l++)
+        if (wanted[l]) copy[l] = p[l * s.step];
+    return load(copy);
+}
+
+template <class Element, class Position>
+SIMD_INLINE auto load(const Element* p, Position j, mask wanted) { return load(strided(p, 1), j, wanted); }
 
 // One element in every lane, and the first lane back to memory.
 SIMD_INLINE vec broadcast(const float* p) { return splat(*p); }
 SIMD_INLINE mask broadcast(const bool* p) { return mask{} - int(*p); }
 template <class Element>
 SIMD_INLINE vec broadcast(const Element* p) { return splat(load(p, Part{0, 1})[0]); }
+
+template <class Element>
+SIMD_INLINE auto broadcast(const Element* p, mask wanted) { return wanted[0] ? broadcast(p) : decltype(broadcast(p)){}; }
 
 SIMD_INLINE void store_one(float* p, vec v) { *p = v[0]; }
 template <class Element, class Vector>
@@ -132,13 +235,17 @@ template <class Element, class Position>
 SIMD_INLINE void prefetch(const Element* p, Position j) { __builtin_prefetch(p + j.at); }
 
 // Aligned working memory that lives until the end of its scope, and is used as a pointer.
-struct Scratch {
-    float* const data;
-    explicit Scratch(long n) : data(detail::allocate(64, ceil_div(n + 1, 16) * 64)) {}
-    Scratch(const Scratch&) = delete;
-    ~Scratch() { __builtin_free(data); }
-    operator float*() const { return data; }
+template <class Element>
+struct Buffer {
+    void* const block;
+    Element* const data;
+    explicit Buffer(long n)
+        : block(__builtin_malloc(n * sizeof(Element) + 128)), data((Element*)(((unsigned long)block + 63) & ~63ul)) {}
+    Buffer(const Buffer&) = delete;
+    ~Buffer() { __builtin_free(block); }
+    operator Element*() const { return data; }
 };
+using Scratch = Buffer<float>;
 
 template <class Position>
 SIMD_INLINE vec load(const Scratch& s, Position j) { return load(s.data + j.at); }

@@ -1,4 +1,4 @@
-// Part of simd.h: sums, maxima and minima over a loop, within a thread and across a team.
+// Part of simd.h: sums, maxima, minima and scans over a loop, within a thread and across a team.
 //
 //   Sum<4> total;
 //   each<4>(n, [&](auto j) { total.add(load(x, j), j); });
@@ -10,6 +10,11 @@ namespace simd {
 struct Adding {
     static constexpr float start = 0;
     static SIMD_INLINE vec join(vec a, vec b) { return a + b; }
+};
+
+struct Multiplying {
+    static constexpr float start = 1;
+    static SIMD_INLINE vec join(vec a, vec b) { return a * b; }
 };
 
 struct Largest {
@@ -28,14 +33,7 @@ SIMD_INLINE vec across_lanes(vec v) {
     if constexpr (Step == 0) {
         return splat(v[0]);
     } else {
-        vec swapped;
-#ifdef __clang__
-        for (int i = 0; i < LANES; i++) swapped[i] = v[i ^ Step];
-#else
-        mask order;
-        for (int i = 0; i < LANES; i++) order[i] = i ^ Step;
-        swapped = __builtin_shuffle(v, order);
-#endif
+        vec swapped = shuffle(v, v, [](int l) { return l ^ Step; });
         return across_lanes<Op, Step / 2>(Op::join(v, swapped));
     }
 }
@@ -65,6 +63,52 @@ template <int Unroll = 1> using Sum = Reduction<Adding, Unroll>;
 template <int Unroll = 1> using Max = Reduction<Largest, Unroll>;
 template <int Unroll = 1> using Min = Reduction<Smallest, Unroll>;
 
+// A sum of so many terms that late ones would vanish beside it. It starts afresh every 4096 elements.
+template <int Unroll = 1>
+struct LongSum {
+    Sum<Unroll> recent;
+    vec earlier = {};
+
+    template <class Position>
+    SIMD_INLINE void add(vec v, Position j) {
+        if (j.slot == 0 && j.at % 4096ul < Unroll * LANES) {
+#pragma GCC unroll 16
+            for (vec& slot : recent.slots) earlier += slot, slot = vec{};
+        }
+        recent.add(v, j);
+    }
+
+    SIMD_INLINE vec result() const { return across_lanes<Adding>(earlier) + recent.result(); }
+};
+
+// Joins `v` to the running results at a position, and gives them.
+template <class Op, class Position>
+SIMD_INLINE vec accumulate(float* running, Position j, vec v) {
+    store(running + j.at, v = Op::join(load(running + j.at), v));
+    return v;
+}
+
+// `add` gives, in each lane, all joined that came up to it. Give it the positions in order.
+template <class Op>
+struct Scan {
+    vec carry = splat(Op::start);
+
+    template <class Position>
+    SIMD_INLINE vec add(vec v, Position) {
+        vec own = within(v), before = carry;
+        carry = Op::join(carry, splat(own[LANES - 1]));
+        return Op::join(before, own);
+    }
+
+   private:
+    // The upper half of each run of 2 Step lanes takes the last of the lower.
+    template <int Step = 1>
+    static SIMD_INLINE vec within(vec v) {
+        if constexpr (Step >= LANES) return v;
+        else return within<2 * Step>(Op::join(v, shuffle(v, splat(Op::start), [](int l) { return l & Step ? (l & -Step) - 1 : LANES + l; })));
+    }
+};
+
 // Threads that share one reduction. Make it before the parallel region; inside, every thread makes the same calls.
 struct Team {
     Scratch partial{omp_get_max_threads() * 16L};  // A cache line for each thread.
@@ -76,8 +120,14 @@ struct Team {
 
     // Every thread's result joined, in the same order on all of them.
     template <class Op, int Unroll>
-    SIMD_INLINE vec result(const Reduction<Op, Unroll>& mine) const {
-        partial[omp_get_thread_num() * 16] = mine.result()[0];
+    SIMD_INLINE vec result(const Reduction<Op, Unroll>& mine) const { return joined<Op>(mine.result()); }
+    template <int Unroll>
+    SIMD_INLINE vec result(const LongSum<Unroll>& mine) const { return joined<Adding>(mine.result()); }
+
+   private:
+    template <class Op>
+    SIMD_INLINE vec joined(vec mine) const {
+        partial[omp_get_thread_num() * 16] = mine[0];
 #pragma omp barrier
         vec v = splat(Op::start);
         for (int i = 0; i < omp_get_num_threads(); i++) v = Op::join(v, splat(partial[i * 16]));
@@ -85,7 +135,6 @@ struct Team {
         return v;
     }
 
-   private:
     static SIMD_INLINE long edge(long n, int thread) {
         return min(n, ceil_div(n, 16L * omp_get_num_threads()) * 16 * thread);
     }

@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 rows = 512
 classes = 2048
+WORKLOADS = [{}, {"rows": 4096, "classes": 100}]
+GPU_WORKLOADS = [{"rows": 1024, "classes": 32000}, {"rows": 16384, "classes": 1000}]
 
 
 class Model(nn.Module):

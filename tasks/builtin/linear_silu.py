@@ -7,6 +7,11 @@ from torch import Tensor, nn
 rows = 256
 in_features = 512
 out_features = 1024
+WORKLOADS = [{}, {"rows": 4}]
+GPU_WORKLOADS = [
+    {"rows": 2048, "in_features": 2048, "out_features": 2048},
+    {"rows": 16, "in_features": 4096, "out_features": 4096},
+]
 
 
 class Model(nn.Module):

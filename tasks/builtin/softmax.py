@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 rows = 512
 cols = 1024
+WORKLOADS = [{}, {"rows": 4096, "cols": 128}]
+GPU_WORKLOADS = [{"rows": 4096, "cols": 4096}, {"rows": 32768, "cols": 128}]
 
 
 class Model(nn.Module):

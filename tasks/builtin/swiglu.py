@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 rows = 512
 cols = 1024
+WORKLOADS = [{}, {"rows": 8, "cols": 4096}]
+GPU_WORKLOADS = [{"rows": 2048, "cols": 8192}, {"rows": 8, "cols": 8192}]
 
 
 class Model(nn.Module):

@@ -1,24 +1,29 @@
 """Printing a Graph as a kernel file for the C++ back end."""
 
+import itertools
 import json
 import re
-from pathlib import Path
+from typing import Any
 
-import jinja2
-
-from ....tasks.task import Task
-from ..graph import Graph
+from ..graph import Value, values_in
 from ..kernel import Kernel
+from ..launch import Launch
+from ..lower import Reading
 from ..outline import Outline
-from .pointwise import Pointwise, Product
-from .reductions import Columns, Rows
+from ..printing import render
+from .chain import Chain, Printer
+from .contractions import Attention, Product
+from .rows import Rows
 from .schedule import CppSchedule
+from .strips import Pointwise, columns
+from .threaded import Function, Setting
 
-_FAMILIES = {
-    "pointwise": (Pointwise, "strips"),
-    "columns": (Columns, "strips"),
-    "rows": (Rows, "rows"),
-    "product": (Product, "product"),
+_FAMILIES: dict[str, Printer] = {
+    "pointwise": Pointwise,
+    "columns": columns,
+    "rows": Rows,
+    "product": Product,
+    "attention": Attention,
 }
 # Each parameter's first value, and those that the tuner may try.
 _PARAMETERS = {
@@ -27,34 +32,67 @@ _PARAMETERS = {
     "GRAIN": (16, [1, 4, 16, 64]),
     "AHEAD": (512, [128, 256, 512, 1024, 2048]),
     "STRIP": (256, [64, 128, 256, 512, 1024]),
-    "TILE_ROWS": (6, [1, 2, 4, 5, 6, 8, 12]),
-    "TILE_VECTORS": (4, [1, 2, 3, 4, 5]),
-    "BLOCK_TILES": (16, [2, 4, 8, 16, 32, 128]),
+    "BLOCK_KB": (128, [16, 64, 128, 512]),
+    "TILE_ROWS": (6, [4, 5, 6, 8, 12]),
+    "TILE_VECTORS": (4, [1, 2, 3, 4]),
+    "DEEP": (256, [128, 256, 384, 512]),
+    "BLOCK_ROWS": (384, [48, 96, 192, 384, 768]),
+    "BLOCK_COLS": (512, [128, 256, 512, 1024]),
+    "QUERY_VECTORS": (2, [1, 2, 3, 4]),
+    "BLOCK_QUERIES": (96, [48, 96, 192]),
+    "BLOCK_KEYS": (96, [24, 48, 96, 192]),
 }
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent), undefined=jinja2.StrictUndefined, trim_blocks=True
-)
 
 
-def print_module(task: Task, graph: Graph, schedule: CppSchedule, registers: int = 16) -> str:
-    """The kernel file. The CPU has `registers` vector registers. Raises NotLowered."""
-    outline = Outline(task, graph, schedule, for_gpu=False)
-    printed = [_function(kernel, name, schedule, kernel is outline.main) for kernel, name in outline.functions.items()]
-    packs = bool(outline.host.prepare)
-    used = set(re.findall(r"\w+", "".join(printed))) | ({"TILE_VECTORS", "BLOCK_TILES"} if packs else set())
-    first = {name: value for name, (value, _) in _PARAMETERS.items()} | {"TILE_VECTORS": registers // 8}
-    text = _TEMPLATES.get_template("module.py.jinja").render(
-        outline.context(),
-        schedule=schedule,
-        params=json.dumps({name: first[name] for name in first if name in used}),
-        choices={name: values for name, (_, values) in _PARAMETERS.items() if name in used},
-        functions=printed,
-        registers=registers,
-    )
-    return text.rstrip() + "\n"
+def print_module(reading: Reading, schedule: CppSchedule, registers: int = 16) -> str:
+    """The kernel file, for a CPU with `registers` vector registers. Raises NotLowered."""
+    graph = reading.graph(schedule.left_out)
+    outline = Outline(reading.task, graph, schedule)
+    texts, steps, done = [], list[Value | Launch](), 0
+    for _, together in itertools.groupby(outline.steps, lambda step: isinstance(step, Kernel) and not schedule.staged):
+        run: list[Any] = list(together)
+        done += len(run)
+        setting = Setting(schedule, graph.sizes.names, "entry", outline.main in run)
+        if len(run) > 1 and isinstance(run[0], Kernel) and not schedule.staged:
+            wanted = {*values_in(graph.result), *(value for step in outline.steps[done:] for value in _reads(step))}
+            chain = Chain(run, wanted, graph, setting)
+            functions, launch = chain.print(outline.names.fresh("chain"), _printer, outline.functions, outline.main)
+            texts += functions
+            steps.append(launch)
+            continue
+        for step in run:
+            if isinstance(step, Kernel):
+                function = _printer(step, Setting(schedule, graph.sizes.names, "entry", step is outline.main))
+                texts.append(function.text(name := outline.functions[step]))
+                step = Launch(name, [each for _, each in function.parameters()], function.results, function.may_fail)
+            steps.append(step)
+    used = set(re.findall(r"\w+", "".join(texts)))
+    used |= {"TILE_ROWS", "TILE_VECTORS", "DEEP"} if "Tiling" in used else set()
+    first = {name: value for name, (value, _) in _PARAMETERS.items()} | _first_values(outline, registers)
+    context = {
+        "schedule": schedule,
+        "params": json.dumps({name: first[name] for name in first if name in used}),
+        "choices": {name: values for name, (_, values) in _PARAMETERS.items() if name in used},
+        "functions": texts,
+        "used": used,
+        "registers": registers,
+    }
+    return render("cpp/module.py", outline.context(steps) | context) + "\n"
 
 
-def _function(kernel: Kernel, name: str, schedule: CppSchedule, is_main: bool) -> str:
-    printer, template = _FAMILIES[kernel.family]
-    context = printer(kernel, schedule, is_main).context()
-    return _TEMPLATES.get_template(f"{template}.cpp.jinja").render(context, name=name, family=kernel.family).strip()
+def _printer(kernel: Kernel, setting: Setting) -> Function:
+    return _FAMILIES[kernel.family](kernel, setting)
+
+
+def _reads(step: Kernel | Value) -> list[Value]:
+    if isinstance(step, Kernel):
+        return [operand.value for operand in step.loads]
+    return list(values_in([step.call.args, step.call.kwargs])) if step.call else []
+
+
+def _first_values(outline: Outline, registers: int) -> dict[str, int]:
+    """Tiles as wide as the registers allow, unless the task's own sizes would leave them mostly empty."""
+    lanes, main = registers // 2, outline.main
+    cols, rows = (main.size([axis]) for axis in (main.last, max(0, main.last - 3)))
+    vectors = max(1, min(registers // 8, -(-cols // lanes))) if main.family == "product" else registers // 8
+    return {"TILE_VECTORS": vectors, "QUERY_VECTORS": max(1, min(registers // 8, -(-rows // lanes)))}

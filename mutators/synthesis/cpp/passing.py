@@ -1,4 +1,4 @@
-"""The passes over a reduced axis, as C++ and CUDA both print them."""
+"""The passes over a kernel's reduced axes, as C++ and CUDA both print them."""
 
 from ..block import Block, Expression
 from ..kernel import Term, walk
@@ -18,8 +18,11 @@ class Passing(VectorFunction):
     def _buffer(self, term: Term) -> str:
         return self.names((term, "kept"), "kept")
 
+    def _running(self, term: Term) -> str:
+        return self.names((term, "running"), f"running_{term.op.removeprefix('cum')}")
+
     def _saved_before(self, number: int) -> list[Term]:
-        fixed = [term for term in self.kernel.terms if self.kernel.reduced not in term.axes]
+        fixed = [term for term in self.kernel.terms if term.axes.isdisjoint(self.kernel.reduced)]
         earlier = set(walk([root for each in self._passes[:number] for root in each.roots], stop=fixed))
         return [term for term in self._kept if term in earlier]
 
@@ -28,17 +31,21 @@ class Passing(VectorFunction):
         for term in walk(roots, stop=row.known):
             if term.op == "pick":
                 self._pick(row, term)
-        row.hoist(roots, self.kernel.reduced or 0)
+        row.hoist(roots, self.kernel.reduced)
 
-    def _pass_body(self, row: Block, number: int, this: Pass) -> tuple[list[str], dict[Term, str]]:
-        """The statements at each position, and the name of each reduction's running result."""
+    def _pass_body(self, row: Block, number: int, this: Pass) -> tuple[list[str], list[str]]:
+        """The statements before each stretch of the last axis, and those at each of its positions."""
         self._before(row, this.roots)
         saved = {term: Expression(f"load({self._buffer(term)}, j)") for term in self._saved_before(number)}
-        inside = self.block(row.known | saved)
+        stretch = self.block(row.known | saved)
+        if self.kernel.family == "rows":
+            stretch.hoist(this.roots, [self.kernel.last])
+        inside = self.block(stretch.known)
         saves = [term for term in walk(this.roots, stop=inside.known) if term in self._kept]
         inside.compute(this.roots + saves)
         body = inside.lines + [f"store({self._buffer(term)}, j, {inside.known[term].vector});" for term in saves]
         body += [self.store(operand, inside.known[term]) for operand, term in this.stores]
-        totals = {term: self.names((term, "running"), f"running_{term.op}") for term in this.reductions}
-        body += [f"{name}.add({inside.known[term.args[0]].vector}, j);" for term, name in totals.items()]
-        return body, totals
+        return stretch.lines, body + [self._add(term, inside.known[term.args[0]]) for term in this.reductions]
+
+    def _add(self, term: Term, value: Expression) -> str:
+        return f"{self._running(term)}.add({value.vector}, j);"

@@ -14,8 +14,24 @@ class CppSchedule(Schedule):
     memory: Literal["prefetch", "plain", "stream"] = "prefetch"
     keep: bool = True  # Hold a costly value from one pass over a row for the next, or compute it again.
 
+    blocked: bool = True  # Take a block of rows through several kernels while it is in the cache.
+    own_attention: bool = True
+    own_windows: bool = True  # Pooling and padding.
+    own_scans: bool = True
+
     options: ClassVar[dict[str, dict[Any, Option]]] = {
         "own_products": COMMON["own_products"],
+        **{
+            f"own_{family}": {
+                True: Option(f"Write the {what} here", "fused"),
+                False: Option(f"Leave the {what} to PyTorch", "mixed", -0.3, doubt=0.3),
+            }
+            for family, what in {"attention": "attention", "windows": "pooling and padding", "scans": "scans"}.items()
+        },
+        "blocked": {
+            True: Option("Take each block of rows through all the kernels"),
+            False: Option("Finish each kernel before the next", "", -0.1, ("arithmetic", 0.0), 0.15),
+        },
         "threads": {
             "static": Option("Give each thread a fixed share", "static"),
             "serial": Option("Use one thread", "serial", -0.5, ("overhead", 0.2), 0.2),
@@ -40,4 +56,9 @@ class CppSchedule(Schedule):
 
     def words(self) -> list[str]:
         threads = "one thread" if self.threads == "serial" else f"{self.threads} threads"
-        return [threads, *[self.memory] * (self.memory != "plain"), *["recompute"] * (not self.keep)]
+        return [
+            threads,
+            *[self.memory] * (self.memory != "plain"),
+            *["recompute"] * (not self.keep),
+            *["unblocked"] * (not self.blocked),
+        ]

@@ -5,17 +5,14 @@ Each kernel gets a Python function of its name, which works out the grid and lau
 
 import json
 import re
-from pathlib import Path
 from typing import Any
 
-import jinja2
-import torch
-
 from ....evaluators.backends.target import Target
-from ....tasks.task import Task
-from ..graph import Graph
 from ..kernel import Kernel
+from ..launch import Launch
+from ..lower import Reading
 from ..outline import Outline
+from ..printing import render
 from .cuda import CudaFunction, widest_lanes
 from .schedule import GpuSchedule
 from .triton import TritonFunction
@@ -37,24 +34,25 @@ _PARAMETERS: dict[str, tuple[Any, list[Any]]] = {
     "THREAD_ROWS": (4, [1, 2, 4, 8]),
     "THREAD_COLS": (4, [2, 4, 8]),
 }
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent), undefined=jinja2.StrictUndefined, trim_blocks=True
-)
-_TEMPLATES.filters["constexpr"] = "{}: tl.constexpr".format
 
 
-def print_module(task: Task, graph: Graph, schedule: GpuSchedule, target: Target, tf32: bool) -> str:
+def print_module(reading: Reading, schedule: GpuSchedule, target: Target, tf32: bool) -> str:
     """The kernel file. `tf32` says whether the task's tolerance allows it. Raises NotLowered."""
     assert target.arch
-    outline, is_cuda = Outline(task, graph, schedule, for_gpu=True), target.backend == "cuda"
+    graph, is_cuda = reading.graph(schedule.left_out), target.backend == "cuda"
+    outline = Outline(reading.task, graph, schedule)
     lanes = widest_lanes([*outline.main.loads, *dict(outline.main.stores)]) if schedule.vector else 1
-    kernels, functions = [], []
+    kernels, functions, launches = [], [], {}
     for kernel, name in outline.functions.items():
-        context = (CudaFunction if is_cuda else TritonFunction)(kernel, schedule, kernel is outline.main).context()
-        context |= {"name": name, "family": kernel.family, "warp": target.arch.warp, "lanes": lanes}
-        context |= {"is_transposed": kernel.product and kernel.product.detail, "is_float32": _element_size(kernel) == 4}
-        kernels += [_render("cuda.cu", context)] if is_cuda else []
-        functions.append(_render(f"{target.backend}.py", context))
+        printer = (CudaFunction if is_cuda else TritonFunction)(
+            kernel, schedule, kernel is outline.main, graph.sizes.names
+        )
+        context = printer.context() | {"name": name, "family": kernel.family, "warp": target.arch.warp, "lanes": lanes}
+        context |= {"is_float32": _element_size(kernel) == 4, "parameters": [each for each, _ in printer.parameters()]}
+        kernels += [render("gpu/cuda.cu", context)] if is_cuda else []
+        functions.append(render(f"gpu/{target.backend}.py", context))
+        launches[kernel] = Launch(name, [each for _, each in printer.parameters()], printer.results)
+    steps = [launches[step] if isinstance(step, Kernel) else step for step in outline.steps]
     used, python = (set(re.findall(r"(?<![.\w])\w+", " ".join(each))) for each in (kernels + functions, functions))
     element_size = max(map(_element_size, outline.functions))
     parameters = {name: each for name, each in _parameters(target, tf32, element_size).items() if name in used}
@@ -63,9 +61,9 @@ def print_module(task: Task, graph: Graph, schedule: GpuSchedule, target: Target
     libraries = ["import triton", "import triton.language as tl"]
     libraries += ["from triton.language.extra import libdevice"] * ("libdevice" in used)
     return (
-        _render(
-            "module.py",
-            outline.context(["from kernelqd.runtime import cuda"] if is_cuda else libraries)
+        render(
+            "gpu/module.py",
+            outline.context(steps, ["from kernelqd.runtime import cuda"] if is_cuda else libraries)
             | {"params": json.dumps({name: first for name, (first, _) in parameters.items()})}
             | {"choices": {name: values for name, (_, values) in parameters.items()}}
             | {"kernels": kernels, "functions": functions, "used": used, "python": python}
@@ -87,8 +85,4 @@ def _parameters(target: Target, tf32: bool, element_size: int) -> dict[str, tupl
 
 def _element_size(kernel: Kernel) -> int:
     """Of a product's factors."""
-    return (kernel.product.args[1].dtype or torch.float32).itemsize if kernel.product else 0
-
-
-def _render(template: str, context: dict[str, Any]) -> str:
-    return _TEMPLATES.get_template(f"{template}.jinja").render(context).strip()
+    return kernel.contraction.detail.itemsize if kernel.contraction else 0

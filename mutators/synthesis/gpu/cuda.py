@@ -1,27 +1,34 @@
 """Kernels as CUDA C++, on gpu.cuh's vectors and teams."""
 
+from collections.abc import Mapping
+
 from ..block import Block, Expression
-from ..cpp.function import RESERVED, element_type, loop
+from ..cpp.function import RESERVED, counted, each, nested
 from ..cpp.passing import Passing
 from ..kernel import Kernel, Operand, Term
 from ..names import PYTHON_WORDS
-from ..passes import Pass, passes, shifted_sums, worth_keeping
+from ..passes import Pass, passes, row_results, shifted_sums, worth_keeping
+from ..poly import ONE, Dim, Poly, added
 from ..signature import indented
 from .schedule import GpuSchedule
 
-_RESERVED = "gpu aligned smaller widen pack shared_row phase partials weight sums c n l chunk teams grid shared".split()
+_RESERVED = "gpu aligned smaller widen pack shared_row phase partials weight sums c n l chunk teams grid shared number tiles down along start".split()
 MOST_SHARED = 96 << 10  # Every architecture from sm_80 on allows this much.
 SHORT_ROW = 1024  # A pointwise kernel gives a shorter one a warp, not a block.
 
 
 class CudaFunction(Passing):
-    def __init__(self, kernel: Kernel, schedule: GpuSchedule, is_main: bool) -> None:
-        super().__init__(kernel, [*RESERVED, *PYTHON_WORDS, *_RESERVED])
+    def __init__(self, kernel: Kernel, schedule: GpuSchedule, is_main: bool, dim_names: Mapping[Dim, str]) -> None:
+        super().__init__(kernel, [*RESERVED, *PYTHON_WORDS, *_RESERVED], dim_names)
         self.streams = schedule.memory == "stream" and is_main
-        self._is_rows = kernel.family == "rows"
-        way = schedule.reduction_of(kernel, is_main) if kernel.reduced is not None else None
+        self._is_rows, self._deep = kernel.family == "rows", [each for each in kernel.reduced if each != kernel.last]
+        if kernel.contraction:
+            self.outer, self.inner = {"b": self.kept[:-1]}, {"i": self.kept[-1:]}
+        else:
+            self.outer, self.inner = {"i": self.kept}, {"k": self._deep}
+        way = schedule.reduction_of(kernel, is_main) if kernel.family in ("rows", "columns") else None
         self._splits = way == "split" and self._is_rows
-        is_short = bool(self.outer) and kernel.size([kernel.last]) < SHORT_ROW
+        is_short = bool(self.kept) and kernel.size([kernel.last]) < SHORT_ROW
         self._by_warp = is_short if way is None else schedule.is_by_warp(kernel, is_main) and not self._splits
         self._online = shifted_sums(kernel) if way == "online" else {}
         self._passes = passes(kernel, self._online) if way else []
@@ -31,55 +38,59 @@ class CudaFunction(Passing):
 
     def context(self) -> dict[str, object]:
         kernel = self.kernel
-        along = [self.name(each) for each in self.operands if kernel.last in each.axes]
-        factors = [element_type(each.dtype) for each in kernel.product.args] if kernel.product else []
-        return {
-            "declarations": self.declarations(" __restrict__"),
-            "parameters": [name for name, _ in self.parameters()],
-            "factors": factors,
-            "count": self.extent(self.outer) or "1",
+        context = {
+            "factors": self._factors(kernel.contraction) if kernel.contraction else [],
+            "batch": self.extent(self.outer.get("b", ())),
+            "count": self.extent(self.kept) or "1",
             "by_warp": self._by_warp,
             "pointers": self.pointers(),
-            "aligned": f"aligned({', '.join(along)})",
+            "aligned": f"aligned({', '.join(self._starts())})",
             "kept": [self._buffer(term) for term in self._kept],
             "most_shared": MOST_SHARED,
             "partials": len(self._partials),
             "phases": len(self._passes) + bool(self._partials and self._passes[-1].reductions),
-            "body": self._reduction() if kernel.reduced is not None else self._pointwise(),
+            "body": self._reduction() if self._passes else self._pointwise(),
         }
+        return context | {"declarations": [self.declaration(*each, " __restrict__") for each in self.parameters()]}
 
-    def leaf(self, term: Term) -> Expression:
-        return Expression("splat(sums[r][c])") if term.op == "product" else super().leaf(term)
+    def _starts(self) -> list[str]:
+        """Addresses that must be aligned for whole vectors to be read: each stretch's first, and the next's."""
+        dense = [each for each in self.operands if each.strides[-1] == ONE]
+        steps = [(each, stride) for each in dense for stride in (Poly(), *(each.strides[axis] for axis in self._deep))]
+        return list(dict.fromkeys(added([self.address(each, {}), self.amount(stride)]) for each, stride in steps))
+
+    def _factors(self, product: Term) -> list[tuple[str, bool]]:
+        """Each one's element, and whether its memory runs along the depth."""
+        counters = {**self.inner, "k": self.kernel.reduced, "n": [self.kernel.last]}
+        operands: list[Operand] = [term.detail for term in product.args]
+        return [(f"float(*({self.address(each, counters)}))", each.strides[-2] == ONE) for each in operands]
 
     def _pointwise(self) -> list[str]:
-        outside = self.block({})
-        if not self.kernel.product:
-            outside.hoist(self.stored.values(), self.kernel.last)
+        product = self.kernel.contraction
+        outside = self.block({product: Expression("splat(sums[r][c])")} if product else {})
+        if not product:
+            outside.hoist(self.stored.values(), [self.kernel.last])
         inside = self.block(outside.known)
         inside.compute(self.stored.values())
         body = inside.lines + [self.store(operand, inside.known[term]) for operand, term in self.kernel.stores]
-        return outside.lines + (body if self.kernel.product else loop("", body, "team.each<UNROLL>"))
+        return outside.lines + (body if product else each("team.each<UNROLL>", "", body))
 
     def _reduction(self) -> list[str]:
         row = self.block({})
-        for number, each in enumerate(self._passes):
-            self._pass(row, number, each)
-        results = [(operand, term) for operand, term in self.kernel.stores if self.kernel.reduced not in operand.axes]
+        for number, this in enumerate(self._passes):
+            self._pass(row, number, this)
+        results = row_results(self.kernel)
         self._before(row, [term for _, term in results])
         return row.lines + [f"if (team.leads()) {self.store(operand, row.known[term])}" for operand, term in results]
 
     def _pass(self, row: Block, number: int, this: Pass) -> None:
-        body, totals = self._pass_body(row, number, this)
+        before, body = self._pass_body(row, number, this)
+        totals, depth = {term: self._running(term) for term in this.reductions}, self.extent(self._deep)
         lines = [f"{'Online' if term in self._online else term.op.title()} {name};" for term, name in totals.items()]
         if self._is_rows:
-            lines += loop("", body, "team.each<UNROLL>")
+            lines += nested([counted("k", depth)] * bool(depth), before + each("team.each<UNROLL>", "", body))
         else:
-            lines += [
-                "#pragma unroll 4",
-                "for (long k = team.first; k < depth; k += team.DEPTH) {",
-                *indented(body),
-                "}",
-            ]
+            lines += ["#pragma unroll 4", *nested([f"for (long k = team.first; k < {depth}; k += team.DEPTH)"], body)]
         if self._splits:
             self._as_phase(row, number, lines, totals)
             return
@@ -108,10 +119,11 @@ class CudaFunction(Passing):
         inside = self.block(row.known)
         inside.compute([element])
         label = self.names((term, "label"), "label")
-        row.lines.append(f"long {label} = *{self.name(labels.detail)};")
-        row.define(term, Expression(f"splat({label} == {term.detail} ? 0.0f : QNAN)"), name="picked")
+        is_ignored = "false" if term.detail is None else f"{label} == {term.detail}"
+        row.lines.append(f"long {label} = {self.element(labels.detail)};")
+        row.define(term, Expression(f"splat({is_ignored} ? 0.0f : QNAN)"), name="picked")
         found = [f"At<1> j{{{label}}};", *inside.lines, f"{row.known[term].text} = {inside.known[element].vector};"]
-        row.lines += [f"if ({label} != {term.detail} && {label} >= 0 && {label} < cols) {{", *indented(found), "}"]
+        row.lines += [f"if (!({is_ignored}) && {label} >= 0 && {label} < cols) {{", *indented(found), "}"]
 
 
 def widest_lanes(operands: list[Operand]) -> int:

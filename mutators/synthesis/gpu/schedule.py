@@ -54,12 +54,11 @@ class GpuSchedule(Schedule):
 
     def is_by_warp(self, kernel: Kernel, is_main: bool) -> bool:
         """A kernel beside the main one follows the choice only if a warp is enough for its rows."""
-        return self.team == "warp" and (is_main or kernel.size([kernel.reduced or 0]) <= MOST_FOR_A_WARP)
+        return self.team == "warp" and (is_main or kernel.size(kernel.reduced or [0]) <= MOST_FOR_A_WARP)
 
     def reduction_of(self, kernel: Kernel, is_main: bool) -> Reduction:
         """The choice, or the nearest that suits the kernel at the task's sizes."""
-        assert kernel.reduced is not None
-        length = kernel.size([kernel.reduced])
+        length = kernel.size(kernel.reduced)
         rows = kernel.size(range(len(kernel.axes))) // max(1, length)
         wanted = self.reduction if is_main else "looped"
         if (wanted == "resident" or not is_main) and rows <= FEW_ROWS and length >= LONG_ROW:

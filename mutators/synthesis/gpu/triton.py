@@ -6,18 +6,22 @@ from collections.abc import Mapping
 import torch
 
 from ..block import ATOM, Block, Expression
+from ..graph import Code, Value
 from ..kernel import Kernel, Operand, Term, walk
 from ..names import PYTHON_WORDS
-from ..passes import Pass, passes, shifted_sums
+from ..passes import Pass, passes, row_results, shifted_sums
+from ..poly import Dim, added
 from ..signature import Signature, indented
 from .schedule import GpuSchedule
 
 _RESERVED = (
     "tl triton libdevice i j k rows cols depth count live within inside start begin end share shares partials "
     "left weight product tile group first step span maximum minimum largest smallest online ceil_div index_type "
-    "phase grid"
+    "phase grid b batch number tiles"
 ).split()
-_FUNCTIONS = {name: f"tl.{name}" for name in ("abs", "exp", "log", "erf", "rsqrt", "sigmoid", "where")}
+_FUNCTIONS = {
+    name: f"tl.{name}" for name in ("abs", "sin", "cos", "floor", "exp", "log", "erf", "rsqrt", "sigmoid", "where")
+}
 _FUNCTIONS |= {name: f"libdevice.{name}" for name in ("tanh", "expm1", "log1p")} | {"sqrt": "tl.sqrt_rn"}
 # Not globals: Triton compares those at every launch, and a NaN never equals itself.
 _INF, _NAN = 'float("inf")', 'float("nan")'
@@ -41,34 +45,42 @@ class TritonBlock(Block):
 class TritonFunction(Signature):
     divide = "//"
 
-    def __init__(self, kernel: Kernel, schedule: GpuSchedule, is_main: bool) -> None:
-        super().__init__(kernel, [*PYTHON_WORDS, *_RESERVED])
+    def __init__(self, kernel: Kernel, schedule: GpuSchedule, is_main: bool, dim_names: Mapping[Dim, str]) -> None:
+        super().__init__(kernel, [*PYTHON_WORDS, *_RESERVED], dim_names)
         self._schedule, self._is_main = schedule, is_main
-        self._across = kernel.last if kernel.product else kernel.reduced
-        self.outer = [axis for axis in range(len(kernel.axes)) if axis != self._across]
-        self._way = schedule.reduction_of(kernel, is_main) if kernel.reduced is not None else None
+        if kernel.contraction:
+            self.outer, self._down, self._across = {"b": self.kept[:-1]}, {"i": self.kept[-1:]}, (kernel.last,)
+        else:
+            self.outer = {"i": [axis for axis in range(len(kernel.axes)) if axis not in kernel.reduced]}
+            self._down, self._across = {}, kernel.reduced
+        self._way = schedule.reduction_of(kernel, is_main) if kernel.family in ("rows", "columns") else None
         self._shifted = shifted_sums(kernel)
         self._online = self._shifted if self._way == "online" else {}
         self._passes = passes(kernel, self._online) if self._way else []
-        self._results = [(each, term) for each, term in kernel.stores if self._across not in each.axes]
+        self._results = row_results(kernel)
         self._partials = [term for each in self._passes for term in each.reductions]
 
-    def moves(self, operand: Operand) -> bool:
-        return super().moves(operand) or (operand in self.stored and not operand.axes)
+    def moves(self, value: Value) -> bool:
+        """Each result does, so that only the program's live rows store it."""
+        return super().moves(value) or (value in self.results and not self._down)
 
     def context(self) -> dict[str, object]:
-        kernel, parameters = self.kernel, self.parameters()
+        kernel = self.kernel
         pointers = [
-            f"{self.name(each)} = {self.parameter_name(each)} + {self.offset(each) or 'i'}"
-            for each in filter(self.moves, self.operands)
+            f"{name} = {self.parameter_name(each.value)} + {self._from_outer(each)}"
+            for name, each in self.moving().items()
         ]
-        return {
-            "parameters": [name for name, _ in parameters],
-            "arguments": [f"float({name})" if kind is float else name for name, kind in parameters],
-            "count": self.extent(self.outer) or "1",
-            "across": "" if self._across is None else self.sizes[self._across],
+        context = {
+            "pointers": pointers,
+            "body": self._split() if self._way == "split" else self._whole(),
+            "factors": self._factors() if kernel.contraction else [],
+            "batch": self.extent(self.outer.get("b", ())),
+            "count": self.extent((self._down or self.outer)["i"]) or "1",
+            "across": self.extent(self._across),
             "total": self.extent(range(len(kernel.axes))),
-            "is_strided": any(each.is_strided for each in self.operands),
+            "is_strided": any(
+                math.prod(d[0] for d in each.value.shape) > kernel.size(each.axes) for each in self.operands
+            ),
             "way": self._way,
             "team": "warp" if self._schedule.is_by_warp(kernel, self._is_main) else "block",
             "vector": self._schedule.vector,
@@ -76,11 +88,25 @@ class TritonFunction(Signature):
             "partials": len(self._partials),
             "passes": len(self._passes),
             "phases": len(self._passes) + bool(self._results),
-            "body": pointers + (self._split() if self._way == "split" else self._whole()),
         }
+        return context | {"arguments": [f"float({n})" if isinstance(a, Code) else n for n, a in self.parameters()]}
+
+    def _from_outer(self, operand: Operand) -> str:
+        steps = self.steps(operand, self.outer)
+        return steps if steps != "0" or self._down else "i * 0"
+
+    def _factors(self) -> list[str]:
+        product, depth, loads = self.kernel.contraction, self.kernel.reduced, []
+        assert product
+        sides = [({**self._down, "k[None, :]": depth}, "live"), ({"k[:, None]": depth, "j": self._across}, "within")]
+        for term, (counters, mask) in zip(product.args, sides, strict=True):
+            k = next(each for each in counters if each[0] == "k")
+            load = f"tl.load({self.address(term.detail, counters)}, {mask} & ({k} < depth), 0.0)"
+            loads.append(load + f".to(tl.{str(product.detail)[6:]})" * (term.detail.value.dtype != product.detail))
+        return loads
 
     def _whole(self) -> list[str]:
-        row = self._block({})
+        row = self._block({self.kernel.contraction: Expression("product")} if self.kernel.contraction else {})
         for each in self._passes:
             self._pass(row, each)
         rest = self._results if self._way else list(self.kernel.stores)
@@ -136,7 +162,7 @@ class TritonFunction(Signature):
                 inside.lines.append(
                     f"{name} += {values}" if term.op == "sum" else f"{name} = {term.op}imum({name}, {values})"
                 )
-        across = self.sizes[self._across or 0]
+        across = self.extent(self._across)
         bounds = "begin, end" if self._way == "split" else f"0, {across}"
         head = ["j = start + tl.arange(0, STEP)[None, :]", f"within = j < {across}"]
         row.lines += [f"for start in range({bounds}, STEP):", *indented(head + inside.lines)]
@@ -158,7 +184,7 @@ class TritonFunction(Signature):
         return f"{'largest' if term.op == 'max' else 'smallest'}({values})"
 
     def _before(self, row: Block, roots: list[Term]) -> None:
-        if self._way and self._across is not None:
+        if self._way:
             for term in walk(roots, stop=row.known):
                 if term.op == "pick":
                     self._pick(row, term)
@@ -171,23 +197,25 @@ class TritonFunction(Signature):
         label, valid = self.names((term, "label"), "label"), self.names((term, "valid"), "valid")
         row.lines.append(f"{label} = tl.where(live, {self._load(labels.detail)}, -1)")
         row.lines.append(f"{valid} = ({label} >= 0) & ({label} < cols)")
-        fixed = {each: known for each, known in row.known.items() if self._across not in each.axes}
-        at = TritonBlock(self.names, fixed, lambda each: self._leaf(each, label, valid), scope=term)
+        fixed = {each: known for each, known in row.known.items() if each.axes.isdisjoint(self._across)}
+        at = TritonBlock(self.names, fixed, lambda each, args: self._leaf(each, args, label, valid), scope=term)
         at.compute([element])
         row.lines += at.lines
-        picked = f"tl.where({label} == {term.detail}, 0.0, tl.where({valid}, {at.known[element].text}, {_NAN}))"
+        picked = f"tl.where({valid}, {at.known[element].text}, {_NAN})"
+        picked = picked if term.detail is None else f"tl.where({label} == {term.detail}, 0.0, {picked})"
         row.define(term, Expression(picked), name="picked")
 
     def _block(self, known: Mapping[Term, Expression]) -> Block:
         return TritonBlock(self.names, known, self._leaf)
 
-    def _leaf(self, term: Term, j: str = "j", mask: str = "") -> Expression:
+    def _leaf(self, term: Term, args: list[Expression], j: str = "j", mask: str = "") -> Expression:
         if term.op == "constant":
             size = abs(term.detail)
             text = _NAN if math.isnan(size) else _INF if size > 3.4028235e38 else repr(size)
             return Expression(f"-{text}", ATOM - 1, True) if term.detail < 0 else Expression(text, is_scalar=True)
-        if term.op == "product":
-            return Expression("product")
+        if term.op == "position":
+            steps = self.steps(term.detail, {**self.outer, **self._down, j: self._across})
+            return Expression(f"tl.cast({added([steps, self.amount(term.detail.offset)])}, tl.float32)")
         if term.op != "load":
             return Expression(self.number(term), is_scalar=True)
         is_ready = term.detail.value.dtype in (torch.float32, torch.bool)
@@ -202,10 +230,12 @@ class TritonFunction(Signature):
         return f"tl.store({self._address(operand, 'j')}, {value.text}, {self._mask(operand)}{hint})"
 
     def _address(self, operand: Operand, j: str) -> str:
-        if self._across is None or self._across not in operand.axes:
-            return self.name(operand)
-        stride = self.stride(operand, self._across)
-        return f"{self.name(operand)} + {f'{j}.to(INDEX) * {stride}' if stride else j}"
+        is_dense = self.steps(operand, {j: self._across}) in (j, "0") or self._down
+        address = self.address(operand, {**self._down, j if is_dense else f"{j}.to(INDEX)": self._across})
+        return address + " + i * 0" * (
+            bool(self._down) and operand in self.stored and self.kept[-1] not in operand.axes
+        )
 
     def _mask(self, operand: Operand) -> str:
-        return " & ".join(["live"] * self.moves(operand) + ["within"] * (self._across in operand.axes))
+        is_live = (self.kept[-1] in operand.axes or operand in self.stored) if self._down else self.moves(operand.value)
+        return " & ".join(["live"] * is_live + ["within"] * bool(set(self._across) & set(operand.axes)))

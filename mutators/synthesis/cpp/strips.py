@@ -1,0 +1,138 @@
+"""Kernels whose vectors run across what they keep: pointwise chains, and reductions and scans over outer axes."""
+
+from ..block import Block, Expression
+from ..graph import SCANS
+from ..kernel import Kernel, Term, walk
+from ..loops import SHALLOW
+from ..passes import Pass, passes, row_results
+from ..poly import ONE
+from .function import counted, each, nested
+from .passing import Passing
+from .threaded import Function, Setting
+
+JOINS = {"sum": "Adding", "max": "Largest", "min": "Smallest", "cumsum": "Adding", "cumprod": "Multiplying"}
+
+
+class Strips(Function):
+    """Each task is a stretch of the last axis, from `begin` to `end`."""
+
+    step = "CHUNK"
+
+    def stretch(self) -> list[str]:
+        raise NotImplementedError
+
+    def body(self) -> list[str]:
+        heads = [*self.loops(self.outer), counted("begin", "cols", self.step)]
+        grain = "ceil_div(CHUNK, cols + 1)" if self.outer and self.step == "CHUNK" else ""
+        return self.in_parallel(
+            [], heads, [f"long end = min(begin + {self.step}, cols);", *self.pointers(), *self.stretch()], grain
+        )
+
+
+class Pointwise(Strips):
+    def stretch(self) -> list[str]:
+        outside = self.block({})
+        outside.hoist(self.stored.values(), [self.kernel.last])
+        inside = self.block(outside.known)
+        inside.compute(self.stored.values())
+        stores = [self.store(operand, inside.known[term]) for operand, term in self.kernel.stores]
+        if self.kernel.axes[-1] == ONE:  # Every operand is a single number.
+            return outside.lines + stores
+        ahead = [f"prefetch({self.address(each, {})} + AHEAD, j);" for each in self.streaming(self.operands)]
+        self.unroll *= len(stores) <= 2
+        return outside.lines + self.each("begin, end", ahead + inside.lines + stores)
+
+
+class Windows(Strips, Passing):
+    """Few turns of the reduced loops, which are then the innermost."""
+
+    def __init__(self, kernel: Kernel, setting: Setting) -> None:
+        super().__init__(kernel, setting)
+        self._passes, self._kept = passes(kernel), []
+        self.step = "STRIP" if not self.outer else "CHUNK"
+
+    def leaf(self, term: Term, args: list[Expression]) -> Expression:
+        return Expression(self._add(term, args[0])[:-1]) if term.op in SCANS else super().leaf(term, args)
+
+    def stretch(self) -> list[str]:
+        column = self.block({})
+        for number, this in enumerate(self._passes):
+            _, body = self._pass_body(column, number, this)
+            for term in [*this.reductions, *scans_in(this, column)]:
+                column.lines.append(f"vec {self._running(term)} = splat({JOINS[term.op]}::start);")
+            column.lines += nested(self.loops(self.inner), body)
+            column.known |= {term: Expression(self._running(term)) for term in this.reductions}
+        self._before(column, [term for _, term in row_results(self.kernel)])
+        column.compute(term for _, term in row_results(self.kernel))
+        stores = [self.store(operand, column.known[term]) for operand, term in row_results(self.kernel)]
+        return each("each", "begin, end", column.lines + stores)
+
+    def _pick(self, row: Block, term: Term) -> None:
+        element, labels = term.args
+        self._before(row, [element])
+        row.compute([labels], named=[labels])
+        label, inside = row.known[labels].text, self.block(row.known)
+        inside.compute([element])
+        row.define(term, Expression("{}"), name="picked")
+        picked, is_counted = row.known[term].text, "" if term.detail is None else f" & ({label} != {term.detail}.0f)"
+        choice = f"{picked} = select(({label} == float(k)){is_counted}, {inside.known[element].vector}, {picked});"
+        row.lines += nested(self.loops(self.inner), [*inside.lines, choice])
+        row.lines.append(f"if (any((({label} < 0.0f) | ({label} >= float(depth))){is_counted})) failed = true;")
+
+    def _add(self, term: Term, value: Expression) -> str:
+        return f"{self._running(term)} = {JOINS[term.op]}::join({self._running(term)}, {value.vector});"
+
+
+class Columns(Strips):
+    """Many turns: memory is read in order, and the results of a strip of columns are small arrays."""
+
+    step = "STRIP"
+
+    def leaf(self, term: Term, args: list[Expression]) -> Expression:
+        return Expression(self._accumulation(term, args[0])) if term.op in SCANS else super().leaf(term, args)
+
+    def stretch(self) -> list[str]:
+        lines, results = [], self.block({})
+        for this in passes(self.kernel):
+            for term in [*this.reductions, *scans_in(this, results)]:
+                lines += [f"alignas(64) float {self._array(term)}[STRIP];"] * (
+                    f"{self._array(term)}[" not in "".join(lines)
+                )
+                lines += [f"for (float& each_one : {self._array(term)}) each_one = {JOINS[term.op]}::start;"]
+            turn = self.block(results.known)
+            turn.hoist(this.roots, [self.kernel.last])
+            inside = self.block(turn.known)
+            inside.compute(this.roots)
+            inside.lines += [f"{self._accumulation(term, inside.known[term.args[0]])};" for term in this.reductions]
+            inside.lines += [self.store(operand, inside.known[term]) for operand, term in this.stores]
+            body = turn.lines + self.each("begin, end", self._prefetches(this, results) + inside.lines)
+            lines += nested(self.loops(self.inner), body)
+            results.known |= {term: Expression(f"load({self._array(term)} - begin, j)") for term in this.reductions}
+        if stores := row_results(self.kernel):
+            results.compute(term for _, term in stores)
+            lines += each(
+                "each", "begin, end", results.lines + [self.store(to, results.known[term]) for to, term in stores]
+            )
+        return lines
+
+    def _array(self, term: Term) -> str:
+        return self.names((term, "strip"), f"strip_{term.op}")
+
+    def _accumulation(self, term: Term, value: Expression) -> str:
+        return f"accumulate<{JOINS[term.op]}>({self._array(term)} - begin, j, {value.vector})"
+
+    def _prefetches(self, this: Pass, results: Block) -> list[str]:
+        loads = [term.detail for term in walk(this.roots, stop=results.known) if term.op == "load"]
+        *others, (counter, axes) = self.inner.items()
+        return [
+            f"prefetch({self.address(each, {**dict(others), f'({counter} + 4)': axes})}, j);"
+            for each in self.streaming(loads)
+        ]
+
+
+def columns(kernel: Kernel, setting: Setting) -> Function:
+    return (Windows if kernel.size(kernel.reduced) <= SHALLOW else Columns)(kernel, setting)
+
+
+def scans_in(this: Pass, before: Block) -> list[Term]:
+    return [term for term in walk(this.roots, stop=before.known) if term.op in SCANS]

@@ -1,0 +1,73 @@
+"""How each PyTorch operator becomes primitives. An operator with no rule stays a PyTorch call."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from ..emitter import Emitter
+from ..graph import ELEMENTS, FLOATS, LAYOUTS, LEAVES, Call, NotLowered, Shape, Value, require
+from . import arithmetic, contractions, layouts, reductions, windows
+from .rule import Rule
+
+Result = tuple[Shape, torch.dtype]
+
+# A schedule can leave any family but the first to PyTorch.
+FAMILIES: dict[str, dict[str, Rule]] = {
+    "core": arithmetic.RULES | reductions.RULES | layouts.RULES,
+    "products": contractions.PRODUCTS,
+    "attention": contractions.ATTENTION,
+    "windows": windows.RULES,
+    "scans": reductions.SCANS,
+}
+
+
+def lower_operator(emit: Emitter, node: Node, call: Call, results: list[Result], left_out: Collection[str]) -> Any:
+    """The Value of an operator, or a tuple of them. Raises NotLowered, having added nothing."""
+    operator: Any = node.target
+    name = operator.overloadpacket.__name__
+    given = {each.name: each.default_value for each in operator._schema.arguments}
+    given |= dict(zip(given, call.args, strict=False)) | call.kwargs
+    x: Any = next(iter(given.values()), None)
+    if name in ("alias", "detach") or (name in _COPIES and isinstance(x, Value) and not is_given(x)):
+        return x
+    rules = [family[name] for title, family in FAMILIES.items() if name in family and title not in left_out]
+    require(rules and all(dtype in ELEMENTS for _, dtype in results))
+    require(name in _ON_INTEGERS or results[0][1] in (*FLOATS, torch.bool))
+    is_several, start = isinstance(node.meta.get("val"), tuple | list), len(emit.values)
+    used = {user.args[1] for user in node.users if user.users} if is_several else {0}
+    facts = {"call": call, "shape": results[0][0], "shapes": [shape for shape, _ in results], "type": results[0][1]}
+    try:
+        with emit.sizes.undone_on_failure():
+            made = rules[0](emit, x, given | facts | {"used": used})
+            parts = made if isinstance(made, tuple) else (made,)
+            require(max(used, default=0) < len(parts))  # pyright: ignore
+            pairs = zip(parts, results, strict=False)
+            done = parts if name in layouts.VIEWS else [_finished(emit, part, node.name, *each) for part, each in pairs]
+    except NotLowered:
+        del emit.values[start:]
+        raise
+    if not is_several and name in layouts.VIEWS and done[0] is not x:
+        return emit.add(replace(done[0], call=call))
+    return tuple(done) if is_several else done[0]
+
+
+def is_given(x: Value) -> bool:
+    """Whether it may share memory with an input or a weight."""
+    return x.op in ("input", "weight") or ((x.op in LAYOUTS or bool(x.call and x.call.is_view)) and is_given(x.args[0]))
+
+
+def _finished(emit: Emitter, value: Value, name: str, shape: Shape, dtype: torch.dtype) -> Value:
+    """With the operator's shape and dtype. The dtype only matters if the value is ever stored."""
+    value = emit.reshape(value, shape) if value.shape else emit.expand(value, shape)
+    if value.dtype == dtype and value.source.op not in (*LEAVES, "constant"):
+        return value
+    value = emit.as_mask(value) if dtype == torch.bool else emit.as_float(value)
+    return emit.add(Value("copy", (value,), shape, dtype, name.strip("_")))
+
+
+_COPIES = ("clone", "contiguous", "lift_fresh_copy")
+# Their rules see to it that float32 holds their results exactly.
+_ON_INTEGERS = {*layouts.VIEWS, *arithmetic.ON_INTEGERS, "argmax", "argmin", "stack", "cat"}

@@ -1,0 +1,9 @@
+from collections.abc import Callable
+from typing import Any
+
+from ..emitter import Emitter
+
+# A rule takes an operator's first argument, and all of them by name. Among these are also its "call", its first
+# result's "shape" and "type", all its results' "shapes", and the positions of those that are "used".
+Arguments = dict[str, Any]
+Rule = Callable[[Emitter, Any, Arguments], Any]
