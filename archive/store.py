@@ -1,8 +1,9 @@
 """All of a run's state. Each record is committed as it arrives."""
 
 import contextlib
+import itertools
 import json
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self
@@ -138,10 +139,10 @@ class Store:
     def candidates(self) -> list[Candidate]:
         return self._candidates("true")
 
-    def comparable(self) -> list[Candidate]:
+    def comparable(self) -> Iterator[Candidate]:
         """The evaluated candidates as they arrived, but for those timed on other hardware than the present."""
         arrival = "(SELECT min(id) FROM evaluations WHERE candidate = c.id)"
-        return self._candidates("e.hardware IN ('', ?)", self.get("hardware"), order=arrival)
+        return map(self._remember, self._candidates("e.hardware IN ('', ?)", self.get("hardware"), order=arrival))
 
     def genes(self, name: str) -> list[Any]:
         """That gene of each candidate that has it."""
@@ -192,7 +193,7 @@ class Store:
 
     def _remember(self, candidate: Candidate) -> Candidate:
         if len(self._recent) >= REMEMBERED:
-            self._recent.clear()
+            self._recent = dict(itertools.islice(self._recent.items(), REMEMBERED // 2, None))
         if self._lock:
             self._recent[candidate.id] = candidate
         return candidate

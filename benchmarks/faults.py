@@ -107,6 +107,8 @@ def main() -> None:
                     assert not os.waitpid(child, os.WNOHANG)[0], log.read_text()
                     time.sleep(0.01)
                 start_up = time.monotonic() - began
+                while args.simulated and log.read_text().count("x eager") < 20:  # Its first rounds are slow.
+                    time.sleep(0.01)
                 time.sleep(rng.uniform(0, 0.5 if args.simulated else 4))
             os.kill(child, signal.SIGKILL)
             assert os.waitpid(child, 0)[1] == signal.SIGKILL, log.read_text()
@@ -129,6 +131,7 @@ def conclude(folder: Path, log: Path, asked: Path, known: dict[str, set[tuple]])
     """A last resume has no calls left to make, so it can only use what it has."""
     with Store.open(folder) as store:
         calls = store.transcript.spending().calls
+    assert calls, "the run never got as far as its model: give it more kills"
     assert os.waitpid(begin(["resume", str(folder), f"budget.calls={calls}"], log), 0)[1] == 0, log.read_text()
     now, lines = stored(folder), Counter(line.split()[0] for line in asked.read_text().splitlines())
     assert all(known[name] <= now[name] for name in KEPT)

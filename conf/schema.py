@@ -135,8 +135,8 @@ class ClusterConfig:
         for name in ("address", "hardware", "devices", "patience") if self.kind == "local" else ():
             if getattr(self, name) != getattr(ClusterConfig, name):
                 raise UsageError(f"cluster.{name} needs cluster=ray.")
-        if self.address and not re.fullmatch(r"auto|(ray://)?[\w.:\[\]-]+:\d{1,5}", self.address):
-            raise UsageError("cluster.address is the head's HOST:PORT, ray://HOST:PORT, or auto.")
+        if self.address and not re.fullmatch(r"auto|[\w.:\[\]-]+:\d{1,5}", self.address):
+            raise UsageError("cluster.address is the head's HOST:PORT, or auto. A ray:// client cannot be a driver.")
         if self.address and self.gpus:
             raise UsageError(
                 "cluster.gpus counts this machine's GPUs. On a cluster, use cluster.hardware and .devices."

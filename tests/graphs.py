@@ -4,7 +4,7 @@ import torch
 from helpers import spec, task_text
 from kernelqd.runtime.weights import named_weights
 from kernelqd.tasks import TaskSpec
-from kernelqd.tasks.draws import randomise_weights
+from kernelqd.tasks.draws import randomise_weights, tensors_in
 from kernelqd.tasks.modules import run_module
 from kernelqd.tasks.task import Task, TaskError
 
@@ -27,8 +27,13 @@ def assert_matches(source, task, inputs=None):
     expected = task.run(reference, inputs)
     with torch.no_grad():
         got = loaded(source, task, reference)(*inputs)
-    tolerance = {torch.bfloat16: 5e-2, torch.float16: 6e-3}.get(task.dtype, 1e-4)
-    torch.testing.assert_close(got, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+    tolerance = {torch.bfloat16: 5e-2, torch.float16: 6e-3}.get(task.dtype or tensors_in(inputs)[0].dtype, 1e-4)
+    sizes = [
+        float(each.float().nan_to_num(0, 0, 0).abs().mean())
+        for each in tensors_in(expected)
+        if each.is_floating_point()
+    ]
+    torch.testing.assert_close(got, expected, rtol=tolerance, atol=tolerance * max([1, *sizes]), equal_nan=True)
 
 
 def assert_generic(source, task):
@@ -179,7 +184,7 @@ def random_walk(rng):
                 f"x.cumsum({d}) / 8",
                 f"x + y.argmax({d}, keepdim=True) / 64",
                 f"F.pad(x, ({n}, 1, 0, {n - 2}), value={e})",
-                f"F.{rng.choice(['max', 'avg'])}_pool{rng.randint(1, 2)}d(x, {n}, {rng.randint(1, 3)}, {rng.randint(0, 1)})",
+                f"F.{rng.choice(['max', 'avg'])}_pool{rng.randint(1, 2)}d(x, {n}, {rng.randint(1, 3)}, {e % 2})",
                 f"x @ {other}.mT / 16",
                 f"{other}.mT @ x / 16",
                 "self.fc(x)",

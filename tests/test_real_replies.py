@@ -1,5 +1,7 @@
 """The model-written replies in examples/replies."""
 
+from pathlib import Path
+
 import pytest
 from helpers import ROOT
 from kernelqd.conf import EvalConfig
@@ -18,13 +20,16 @@ def reply(name):
     return (EXAMPLES / "replies" / f"{name}.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(("task", "sizes"), [("gated_norm", {"tokens": 21}), ("kmeans", {"points": 500})])
+@pytest.mark.parametrize(
+    ("task", "sizes"),
+    [(EXAMPLES / "gated_norm.py", {"tokens": 21}), ("kmeans", {"points": 500, "features": 32, "clusters": 128})],
+)
 def test_a_kernel_is_read_and_is_right(task, sizes):
-    source = kernel_in(text := reply(f"{task}.kernel"))
+    source = kernel_in(text := reply(f"{Path(task).stem}.kernel"))
     assert summary_of(text).startswith("I ")
     if "avx512dq" not in cpu_facts().get("flags", ""):
         pytest.skip("the kernel needs AVX-512")
-    with Evaluator(read_task(str(EXAMPLES / f"{task}.py"), sizes), EvalConfig(["eager"])) as evaluator:
+    with Evaluator(read_task(str(task), sizes), EvalConfig(["eager"])) as evaluator:
         evaluation = evaluator.evaluate(Job(source, bars={}))
     assert evaluation.status == "ok", evaluation.reason
 

@@ -105,11 +105,8 @@ def test_labels_can_be_ignored_but_not_out_of_range(sizes):
 
 
 def test_infinities_and_nans_go_where_pytorch_puts_them():
-    task = Task(
-        spec(
-            "x.softmax(1), x.relu(), x.amax(1), x.logsumexp(1), x.argmax(1), x.argmin(0), F.max_pool1d(x, 3), x.cumsum(1)"
-        )
-    )
+    positions = "x.argmax(1), x.argmin(0), F.max_pool1d(x, 3), x.cumsum(1)"
+    task = Task(spec(f"x.softmax(1), x.relu(), x.amax(1), x.logsumexp(1), {positions}"))
     (x,) = task.inputs()
     x[0, 3], x[1, 69], x[2], x[3, :50] = torch.nan, torch.inf, -torch.inf, -torch.inf
     assert_matches(print_module(Reading(task), CppSchedule()), task, [x])

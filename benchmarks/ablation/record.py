@@ -1,4 +1,7 @@
-"""Record the tables that the ablation replays: build, check and time every kernel. It goes on where it stopped."""
+"""Record the tables that the ablation replays: build, check and time every kernel. It goes on where it stopped.
+
+Delete a task's table to record it anew.
+"""
 
 import argparse
 import json
@@ -35,6 +38,8 @@ def record(name: str) -> None:
     spec, rows = task_spec(name), read_rows(name)
     with Evaluator(spec, EvalConfig(["eager"])) as evaluator, ThreadPoolExecutor(2) as builders:
         machine = {"hardware": evaluator.hardware, "rooflines": list(map(asdict, evaluator.rooflines()))}
+        every = sources(Structures(Task(spec))).values()
+        machine["first"] = {name: value for source in every for name, value in read_params(source).items()}
         (FOLDER / f"{name}.json").write_text(json.dumps(machine, indent=2) + "\n")
         files = kernels(Task(spec), evaluator)
         missing = [key for key in files if key not in rows]

@@ -1,8 +1,12 @@
 """Searches whose evaluations are looked up in a recorded table. All else is the product's own code."""
 
+import functools
+import itertools
 import random
+import re
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,11 +19,12 @@ from kernelqd.evaluators import AXES, Evaluation, Job, Ratio, Roofline, SearchSp
 from kernelqd.evaluators.backends.target import Target
 from kernelqd.mutators.params import read_params, with_params
 from kernelqd.mutators.synthesis import Structures
+from kernelqd.mutators.synthesis.cpp.schedule import CppSchedule
 from kernelqd.search.assembly import Parts
 from kernelqd.search.budget import Budget
 from kernelqd.search.loop import Loop
 from kernelqd.tasks.task import Task
-from table import KEPT, Row, read_machine, read_rows, schedules, settings, sources, spelled, task_spec
+from table import Row, read_machine, read_rows, schedules, sources, spelled, task_spec
 
 SCRATCH = "/dev/shm" if Path("/dev/shm").is_dir() else None  # A commit to a disk would take most of the time.
 
@@ -38,6 +43,36 @@ class Draw:
         return cls(figures[0], figures[1 % len(figures)], median(figures[2:] or figures))
 
 
+class Recorded(Structures):
+    """Files that hold only a structure's name and its parameters, so that a table outlives changes to synthesis."""
+
+    # A schedule that a table lacks has choices that change nothing in its task. These are undone, the first first.
+    UNDONE = (
+        "own_attention",
+        "own_windows",
+        "own_scans",
+        "blocked",
+        "own_products",
+        "keep",
+        "memory",
+        "threads",
+        "staged",
+    )
+
+    def __init__(self, task: Task, rows: Iterable[Row], first: dict[str, int]) -> None:
+        self._task, self.schedule, self._first = task, CppSchedule, first
+        self._names = {row.structure: re.findall(r"(\w+)=", row.setting) for row in rows}
+        self.source = functools.cache(self._source)
+
+    def _source(self, schedule: CppSchedule) -> str | None:
+        changed = [name for name in self.UNDONE if getattr(schedule, name) != getattr(CppSchedule, name)]
+        for undone in (each for count in range(len(changed) + 1) for each in itertools.combinations(changed, count)):
+            name = str(replace(schedule, **{each: getattr(CppSchedule, each) for each in undone}))
+            if name in self._names:
+                return f"NAME = {name!r}\nPARAMS = { {each: self._first[each] for each in self._names[name]} }\n"
+        return None
+
+
 class Table:
     """A task's table, behind the interface of a cluster that evaluates two candidates at a time."""
 
@@ -46,13 +81,15 @@ class Table:
     def __init__(self, name: str) -> None:
         self.spec, self.rows, machine = task_spec(name), read_rows(name), read_machine(name)
         self.hardware, self._rooflines = machine["hardware"], machine["rooflines"]
-        self.structures = Structures(Task(self.spec))
+        self.structures = Recorded(Task(self.spec), self.rows.values(), machine["first"])
         self.sources = sources(self.structures)
         self._names = {with_params(source, {}): structure for structure, source in self.sources.items()}
         self._recorded: dict[str, list[Row]] = defaultdict(list)
         for row in self.rows.values():
             self._recorded[row.structure].append(row)
         self._tiles = {_tile(setting) for _, setting in self.rows}
+        pairs = {tuple(each.split("=")) for _, setting in self.rows for each in setting.split()}
+        self._choices = {name: sorted(int(value) for own, value in pairs if own == name) for name, _ in pairs}
 
     def row(self, source: str) -> Row:
         """For a hopeless structure, which was recorded only in part, the nearest setting."""
@@ -75,8 +112,9 @@ class Table:
 
     def search_space(self, source: str) -> SearchSpace:
         params = read_params(source)
-        allowed = [each for each in settings(params) if _tile(spelled(each)) in self._tiles]
-        return SearchSpace.of(params, {name: KEPT[name] for name in params}, allowed)
+        choices = {name: self._choices[name] for name in params}
+        every = (dict(zip(params, values, strict=True)) for values in itertools.product(*choices.values()))
+        return SearchSpace.of(params, choices, (each for each in every if _tile(spelled(each)) in self._tiles))
 
     def rooflines(self) -> list[Roofline]:
         return [Roofline(**each) for each in self._rooflines]
@@ -131,7 +169,7 @@ class Plain:
     def any_kernel(self) -> str:
         """Any structure, and then any of its settings."""
         source = self.pick(list(self.table.sources.values()))
-        return with_params(source, self.pick(self.table.search_space(source)))
+        return with_params(source, self.pick(list(self.table.search_space(source)) or [{}]))
 
     def pick(self, options: list) -> object:
         return options[self.rng.integers(len(options))]

@@ -15,22 +15,25 @@ FOLDER = Path(__file__).with_name("tables")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # They span the limits: the caches, memory, the call itself and arithmetic.
 TASKS = {
-    "softmax": ("softmax", {}),
-    "add_rmsnorm_small": ("add_rmsnorm", {"rows": 8}),
-    "linear_silu": ("linear_silu", {}),
-    "cross_entropy": ("cross_entropy", {"rows": 256}),
+    "softmax": ("softmax", {"rows": 512, "cols": 1024}),
+    "add_rmsnorm_small": ("add_rmsnorm", {"rows": 8, "cols": 1024}),
+    "linear_silu": ("linear_silu", {"rows": 256}),
+    "cross_entropy": ("cross_entropy", {"rows": 256, "classes": 2048}),
     "swiglu_large": ("swiglu", {"rows": 1024, "cols": 4096}),
     "gated_norm": (str(EXAMPLES / "gated_norm.py"), {}),
 }
-# The whole space has thousands of kernels a task. These values were chosen before any was measured.
+# The whole space has thousands of kernels a task. These are the values that are recorded.
 KEPT = {
     "UNROLL": [1, 2, 4],
     "CHUNK": [1024, 8192],
     "GRAIN": [1, 16],
     "AHEAD": [128, 512],
-    "TILE_ROWS": [2, 4, 6, 12],
+    "BLOCK_KB": [16, 128],
+    "TILE_ROWS": [4, 6, 12],
     "TILE_VECTORS": [1, 2, 4],
-    "BLOCK_TILES": [4, 16],
+    "DEEP": [128, 256],
+    "BLOCK_ROWS": [96, 384],
+    "BLOCK_COLS": [512],
 }
 
 

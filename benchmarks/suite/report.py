@@ -76,14 +76,11 @@ def print_report(results: Sequence[Result]) -> None:
             "fast_2",
         ]
         print_table(headings, (summed(title, some) for title, some in groups.items() if some))
-        print(
-            f"Up to {max(each.evaluations for each in searched)} evaluations each, {sum(each.seconds for each in searched) / 60:.0f} minutes in all.\n"
-        )
+        most, seconds = max(each.evaluations for each in searched), sum(each.seconds for each in searched)
+        print(f"Up to {most} evaluations each, {seconds / 60:.0f} minutes in all.\n")
     if checked := [each for each in results if each.kind == "convolution" and not each.is_skipped]:
-        fused = sum(each.is_right and not each.note for each in checked)
-        print(
-            f"With a convolution: {sum(each.is_right for each in checked)} of {len(checked)} right, {fused} with kernels of their own."
-        )
+        right, fused = sum(each.is_right for each in checked), sum(each.is_right and not each.note for each in checked)
+        print(f"With a convolution: {right} of {len(checked)} right, {fused} with kernels of their own.")
         print("".join(f"- {each.name}: {each.note}\n" for each in checked if not each.is_right))
     print("".join(f"- Skipped {each.name}: {each.note}\n" for each in results if each.is_skipped))
 

@@ -120,7 +120,7 @@ def _environment(values: Mapping[str, str]) -> Generator[None]:
 
 def _require_reachable(address: str) -> None:
     """Ray itself would keep trying for minutes."""
-    if found := re.fullmatch(r"(?:ray://)?\[?([^\[\]/]+?)]?:(\d{1,5})", address):
+    if found := re.fullmatch(r"\[?([^\[\]/]+?)]?:(\d{1,5})", address):
         try:
             socket.create_connection((found[1], int(found[2])), REACH_SECONDS).close()
         except (OSError, OverflowError, UnicodeError) as error:

@@ -5,6 +5,7 @@ kept as a Relation: the kernel file computes the size by it, or checks it and de
 """
 
 import contextlib
+import copy
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
@@ -119,14 +120,11 @@ class Sizes:
 
     @contextlib.contextmanager
     def undone_on_failure(self) -> Generator[None]:
-        before = [(part, part.copy()) for part in (self.origins, self._products, self._is_fixed)], len(self.relations)
+        before = {name: copy.copy(part) for name, part in vars(self).items()}
         try:
             yield
         except BaseException:
-            for part, was in before[0]:
-                part.clear()
-                part.update(was)
-            del self.relations[before[1] :]
+            vars(self).update(before)
             raise
 
     def _factor(self, dim: Dim, factors: Poly | None) -> None:

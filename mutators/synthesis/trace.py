@@ -26,9 +26,9 @@ DECOMPOSED = (
     "cross_entropy_loss nll_loss_nd nll_loss nll_loss2d mse_loss l1_loss smooth_l1_loss huber_loss kl_div "
     "binary_cross_entropy_with_logits cosine_similarity pairwise_distance triplet_margin_loss margin_ranking_loss "
     "norm linalg_norm frobenius_norm outer "
-    "broadcast_tensors expand_as type_as view_as reshape_as unflatten swapaxes movedim repeat_interleave concat dropout "
-    "gelu silu elu selu celu softplus leaky_relu hardtanh relu6 hardsigmoid hardswish log_sigmoid log_sigmoid_forward "
-    "threshold glu prelu _prelu_kernel masked_fill square rsub lerp addcmul addcdiv xlogy clip "
+    "broadcast_tensors expand_as type_as view_as reshape_as unflatten swapaxes movedim repeat_interleave concat "
+    "dropout gelu silu elu selu celu softplus leaky_relu hardtanh relu6 hardsigmoid hardswish log_sigmoid "
+    "log_sigmoid_forward threshold glu prelu _prelu_kernel masked_fill square rsub lerp addcmul addcdiv xlogy clip "
     "__and__ __or__ multiply divide subtract true_divide negative absolute"
 ).split()
 

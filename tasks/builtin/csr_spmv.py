@@ -13,8 +13,8 @@ GPU_WORKLOADS = [{"rows": 262144, "cols": 262144}, {"rows": 1048576, "cols": 104
 
 class Model(nn.Module):
     def forward(self, starts: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Tensor:
-        parts, shape = (each.contiguous() for each in (starts, columns, values)), (len(starts) - 1, len(x))
-        return torch.sparse_csr_tensor(*parts, shape, check_invariants=False) @ x
+        starts, columns, values = starts.contiguous(), columns.contiguous(), values.contiguous()
+        return torch.sparse_csr_tensor(starts, columns, values, (len(starts) - 1, len(x)), check_invariants=False) @ x
 
 
 def get_inputs() -> list[Tensor]:

@@ -115,7 +115,7 @@ class Chain:
 
     def _call(self, function: Function, name: str, rows: Poly | None, own: Collection[Value]) -> str:
         kernel, texts = function.kernel, []
-        advances = (rows and _advances(kernel, rows)) or {}
+        advances = (_advances(kernel, rows) if rows else None) or {}
         for parameter, argument in function.parameters():
             if rows and kernel.leading is not None and parameter == function.sizes[kernel.leading]:
                 texts.append(multiplied("taken", self._text(kernel.axes[kernel.leading].over(rows) or ONE)))

@@ -1,4 +1,4 @@
-"""Matrix products and attention, on simd_product.h. What comes before is fused into packing, and what follows into storing."""
+"""Matrix products and attention, on simd_product.h. Earlier steps are fused into packing, later ones into storing."""
 
 import itertools
 from collections.abc import Sequence

@@ -35,7 +35,7 @@ RESERVED = (
 
 
 class VectorFunction(Signature):
-    """Its loops give a position `j` along the axis `along`, and have the counters `outer` and `inner` for the others."""
+    """Its loops give a position `j` on the axis `along`, and the counters `outer` and `inner` for the others."""
 
     streams = False
     inner: Counters
@@ -69,10 +69,10 @@ class VectorFunction(Signature):
         return declaration(name, argument, argument in self.results, qualifier)
 
     def pointers(self) -> list[str]:
-        return [
-            f"{self.declaration(name, each.value)} = {added([self.parameter_name(each.value), self.steps(each, self.outer)])};"
-            for name, each in self.moving().items()
-        ]
+        def start(operand: Operand) -> str:
+            return added([self.parameter_name(operand.value), self.steps(operand, self.outer)])
+
+        return [f"{self.declaration(name, each.value)} = {start(each)};" for name, each in self.moving().items()]
 
     def element(self, operand: Operand) -> str:
         return f"*{address}" if (address := self.address(operand, {})).isidentifier() else f"*({address})"

@@ -12,7 +12,10 @@ from ..poly import ONE, Dim, Poly, added
 from ..signature import indented
 from .schedule import GpuSchedule
 
-_RESERVED = "gpu aligned smaller widen pack shared_row phase partials weight sums c n l chunk teams grid shared number tiles down along start".split()
+_RESERVED = (
+    "gpu aligned smaller widen pack shared_row phase partials sums c l r chunk teams grid shared number tiles down "
+    "along start left_tile right_tile"
+).split()
 MOST_SHARED = 96 << 10  # Every architecture from sm_80 on allows this much.
 SHORT_ROW = 1024  # A pointwise kernel gives a shorter one a warp, not a block.
 
@@ -38,7 +41,7 @@ class CudaFunction(Passing):
 
     def context(self) -> dict[str, object]:
         kernel = self.kernel
-        context = {
+        context: dict[str, object] = {
             "factors": self._factors(kernel.contraction) if kernel.contraction else [],
             "batch": self.extent(self.outer.get("b", ())),
             "count": self.extent(self.kept) or "1",
@@ -49,7 +52,7 @@ class CudaFunction(Passing):
             "most_shared": MOST_SHARED,
             "partials": len(self._partials),
             "phases": len(self._passes) + bool(self._partials and self._passes[-1].reductions),
-            "body": self._reduction() if self._passes else self._pointwise(),
+            "body": self._reduction() if kernel.family in ("rows", "columns") else self._pointwise(),
         }
         return context | {"declarations": [self.declaration(*each, " __restrict__") for each in self.parameters()]}
 

@@ -70,7 +70,7 @@ class TritonFunction(Signature):
             f"{name} = {self.parameter_name(each.value)} + {self._from_outer(each)}"
             for name, each in self.moving().items()
         ]
-        context = {
+        context: dict[str, object] = {
             "pointers": pointers,
             "body": self._split() if self._way == "split" else self._whole(),
             "factors": self._factors() if kernel.contraction else [],

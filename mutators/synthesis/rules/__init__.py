@@ -37,13 +37,13 @@ def lower_operator(emit: Emitter, node: Node, call: Call, results: list[Result],
     require(rules and all(dtype in ELEMENTS for _, dtype in results))
     require(name in _ON_INTEGERS or results[0][1] in (*FLOATS, torch.bool))
     is_several, start = isinstance(node.meta.get("val"), tuple | list), len(emit.values)
-    used = {user.args[1] for user in node.users if user.users} if is_several else {0}
+    used: list[Any] = [user.args[1] for user in node.users if user.users] if is_several else [0]
     facts = {"call": call, "shape": results[0][0], "shapes": [shape for shape, _ in results], "type": results[0][1]}
     try:
         with emit.sizes.undone_on_failure():
             made = rules[0](emit, x, given | facts | {"used": used})
             parts = made if isinstance(made, tuple) else (made,)
-            require(max(used, default=0) < len(parts))  # pyright: ignore
+            require(max(used, default=0) < len(parts))
             pairs = zip(parts, results, strict=False)
             done = parts if name in layouts.VIEWS else [_finished(emit, part, node.name, *each) for part, each in pairs]
     except NotLowered:

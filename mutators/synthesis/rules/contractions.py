@@ -45,7 +45,7 @@ def _added(first: str, second: str) -> Rule:
 
 
 def _einsum(e: Emitter, equation: Any, a: Arguments) -> Value:
-    """Of two operands, with each letter at most once in each, and none that only one of them has and the result lacks."""
+    """Of two operands with no repeated letter, and none that is summed over in one alone."""
     found = re.fullmatch(r"([a-zA-Z]*),([a-zA-Z]*)->([a-zA-Z]*)", equation.replace(" ", ""))
     require(found and all(len(set(each)) == len(each) for each in found.groups()))
     assert found

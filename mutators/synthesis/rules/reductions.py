@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..emitter import EXACT, Emitter, positions
+from ..emitter import EXACT, Emitter
 from ..graph import Value, require
 from ..poly import Poly, is_unit
 from .rule import Arguments, Rule
@@ -86,7 +86,8 @@ def _gather(e: Emitter, x: Any, a: Arguments) -> Value:
 
 
 def _negative_log_likelihood(e: Emitter, x: Any, a: Arguments) -> tuple[Value, Value]:
-    require(len(x.shape) >= 2 and isinstance(ignored := a["ignore_index"], int) and abs(ignored) < EXACT)
+    ignored = a["ignore_index"]
+    require(len(x.shape) >= 2 and isinstance(ignored, int) and abs(ignored) < EXACT)
     labels = e.unsqueeze(a["target"], 1)
     if a["weight"] is None:
         counts = e("ne", e.rounded(labels), ignored)
@@ -100,8 +101,8 @@ def _negative_log_likelihood(e: Emitter, x: Any, a: Arguments) -> tuple[Value, V
 
 def _scan(op: str) -> Rule:
     def rule(e: Emitter, x: Any, a: Arguments) -> Value:
-        require(x.shape and not is_unit(x.shape[along := positions(x, a["dim"])[0]]))
-        return e.add(Value(op, (e.as_float(x),), x.shape, torch.float32, op, along))  # pyright: ignore
+        require(x.shape and not is_unit(x.shape[a["dim"]]))
+        return e.add(Value(op, (e.as_float(x),), x.shape, torch.float32, op, a["dim"] % len(x.shape)))
 
     return rule
 
