@@ -1,5 +1,6 @@
 """`search` and `resume`."""
 
+import contextlib
 import re
 import sqlite3
 from argparse import Namespace
@@ -43,26 +44,26 @@ def resume(args: Namespace) -> int:
 
 
 def _run(spec: TaskSpec, config: Config, store: Store | None) -> int:
+    """The result comes before the clean-up, which a cluster that does not answer can hold up."""
     status = 0
-    with Progress() as progress:
-        progress.stage("Loading PyTorch")
-        with lasting_objects():
-            from ..search.run import Run
+    with contextlib.ExitStack() as stack:
+        with Progress() as progress:
+            progress.stage("Loading PyTorch")
+            with lasting_objects():
+                from ..search.run import Run
 
-        run = Run(spec, config, progress, store)
-        try:
-            progress.say(f"Run folder: {run.store.folder}. {_terms(config)}")
-            run.search()
-        except KeyboardInterrupt:
-            status = INTERRUPTED
-        except BrokenPipeError:
-            raise
-        except (RunError, sqlite3.OperationalError, OSError) as error:
-            complain(in_words(error))
-            status = 1
-        finally:
-            run.close()
-    with run.store:
+            run = stack.enter_context(contextlib.closing(Run(spec, config, progress, store)))
+            stack.enter_context(run.store)
+            try:
+                progress.say(f"Run folder: {run.store.folder}. {_terms(config)}")
+                run.search()
+            except KeyboardInterrupt:
+                status = INTERRUPTED
+            except BrokenPipeError:
+                raise
+            except (RunError, sqlite3.OperationalError, OSError) as error:
+                complain(in_words(error))
+                status = 1
         return _conclude(run.store, status)
 
 

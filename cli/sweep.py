@@ -1,13 +1,14 @@
 """`search --multirun`: each run is `kernelqd resume` in a process of its own, so no task can end the sweep."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def start(overrides: Sequence[str]) -> int:
     shared, runs = expand(overrides)
     run_dir = compose([*shared, *runs[0]]).run_dir
     for override in {override for own in runs for override in own if key_of(override) != "task"}:
-        compose([*shared, override])  # A mistyped value is refused before anything runs.
+        compose([*shared, *runs[0], override])  # A mistyped value is refused before anything runs.
     if not any(key_of(each) == "task" for each in runs[0]):
         raise UsageError("Name the tasks: task=softmax,swiglu, or a folder of task files.")
     folder = Path(run_dir).expanduser() if run_dir else new_folder("sweep")
@@ -43,8 +44,10 @@ def start(overrides: Sequence[str]) -> int:
 
 
 def resume(sweep: Sweep, overrides: Sequence[str]) -> int:
-    compose(overrides, Config(cluster=replace(Config().cluster, kind="ray")))
     with take_lock(sweep.folder):
+        for file in itertools.islice(sweep.folder.glob(f"*/{DATABASE}"), 1):
+            with Store.open(file.parent) as store:
+                compose(overrides, store.config)  # A mistake is refused before any run has it.
         return _go_on(sweep, overrides)
 
 
@@ -76,7 +79,9 @@ def _prepare(sweep: Sweep, member: Member, overrides: Sequence[str]) -> Config |
             Store.create(folder, config, read_task(config.task or "", config.sizes, config.dtype)).close()
         with Store.open(folder, to_write=True) as store:
             if overrides:
-                store.set(config=asdict(compose(overrides, store.config)), finished=None)
+                store.set(config=asdict(compose(overrides, store.config)))
+            if not all(key_of(each).partition(".")[0] == "cluster" for each in overrides):
+                store.set(finished=None)
             member.error = ""
             return None if store.get("finished") else store.config
     except UsageError as error:
@@ -84,32 +89,43 @@ def _prepare(sweep: Sweep, member: Member, overrides: Sequence[str]) -> Config |
         return None
 
 
-def _open_pool(config: Config, stack: contextlib.ExitStack) -> int:
-    """How many runs fit at once."""
+def _open_pool(config: Config, stack: contextlib.ExitStack) -> Callable[[], int]:
+    """Gives what says how many runs the pool would now fit, if it were all theirs."""
     if config.cluster.kind != "ray":
-        return 1
+        return lambda: 1
     from ..evaluators.cluster.connection import connected
 
     stack.enter_context(connected(config.cluster))
     from ..evaluators.cluster.actors import living_nodes
 
-    nodes = living_nodes().values()
-    gpus = sum(gpus for _, _, gpus in nodes) if config.backend != "cpp" and config.cluster.gpus != [] else 0
-    devices = gpus or sum(bool(cpus) for _, cpus, _ in nodes)
-    return max(1, devices // (config.cluster.devices or devices or 1))
+    def room() -> int:
+        nodes = living_nodes().values()
+        gpus = sum(gpus for _, _, gpus in nodes) if config.backend != "cpp" and config.cluster.gpus != [] else 0
+        devices = gpus or sum(bool(cpus) for _, cpus, _ in nodes)
+        return devices // (config.cluster.devices or devices or 1)
+
+    return room
 
 
-def _run_all(sweep: Sweep, members: Sequence[Member], at_once: int) -> None:
-    waiting, running = deque(members), dict[subprocess.Popen[bytes], Member]()
+def _run_all(sweep: Sweep, members: Sequence[Member], room: Callable[[], int]) -> None:
+    """A run that gets no device while others are going was one too many, and waits its turn again."""
+    waiting, running, too_many = deque(members), dict[subprocess.Popen[bytes], Member](), 0
     with Guard() as guard:
         try:
             while waiting or running:
-                while waiting and len(running) < at_once:
+                while waiting and (not running or len(running) < room() - too_many):
                     member = waiting.popleft()
                     running[_launch(sweep.folder / member.folder, guard)] = member
-                time.sleep(0.1)
+                time.sleep(0.2)
                 for process in [each for each in running if each.poll() is not None]:
-                    _conclude(sweep, running.pop(process), process.returncode)
+                    member = running.pop(process)
+                    member.error = _error_of(sweep.folder / member.folder, process.returncode)
+                    if running and "cluster.patience" in member.error:
+                        member.error, too_many = "", too_many + 1
+                        waiting.appendleft(member)
+                        continue
+                    sweep.save()
+                    say(f"{sweep.members.index(member) + 1:4} {member.label}: {Standing.of(sweep, member).outcome}")
         finally:
             for process in running:
                 process.terminate()
@@ -125,11 +141,10 @@ def _launch(folder: Path, guard: Guard) -> subprocess.Popen[bytes]:
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=guard.group)
 
 
-def _conclude(sweep: Sweep, member: Member, status: int) -> None:
-    if status:
-        last_run = (sweep.folder / member.folder / LOG).read_text(errors="replace").rpartition("Resuming ")[2]
-        errors = [line.removeprefix("error: ") for line in last_run.splitlines() if line.startswith("error: ")]
-        how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
-        member.error = errors[-1] if errors else f"Its process {how}. See its {LOG}."
-        sweep.save()
-    say(f"{sweep.members.index(member) + 1:4} {member.label}: {Standing.of(sweep, member).outcome}")
+def _error_of(folder: Path, status: int) -> str:
+    if not status:
+        return ""
+    last_run = (folder / LOG).read_text(errors="replace").rpartition("Resuming ")[2]
+    errors = [line.removeprefix("error: ") for line in last_run.splitlines() if line.startswith("error: ")]
+    how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
+    return errors[-1] if errors else f"Its process {how}. See its {LOG}."

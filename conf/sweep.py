@@ -20,6 +20,8 @@ _SWEPT_TEXTS = ("task", "llm.model")  # In any other text, a comma is a comma.
 def expand(overrides: Sequence[str]) -> tuple[list[str], list[list[str]]]:
     """The overrides that all runs share, and each run's own. Raises UsageError."""
     values = {override: _values(override) for override in overrides}
+    if empty := [override for override, each in values.items() if not each]:
+        raise UsageError(f"{empty[0]} has no values.")
     swept = {override: each for override, each in values.items() if len(each) > 1 or key_of(override) == "task"}
     for key in map(key_of, swept):
         if key.partition(".")[0] == "cluster":
@@ -27,7 +29,8 @@ def expand(overrides: Sequence[str]) -> tuple[list[str], list[list[str]]]:
     if math.prod(map(len, swept.values())) > MOST_RUNS:
         raise UsageError(f"A sweep may have up to {MOST_RUNS:,} runs.")
     own = [[f"{key_of(override)}={value}" for value in each] for override, each in swept.items()]
-    return [each for each in overrides if each not in swept], list(map(list, itertools.product(*own)))
+    shared = [f"{key_of(override)}={each[0]}" for override, each in values.items() if override not in swept]
+    return shared, list(map(list, itertools.product(*own)))
 
 
 def _values(override: str) -> list[str]:

@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Generator, Sequence
@@ -23,13 +24,14 @@ from .builder import MAX_UNITS, Builder
 from .correctness.checker import blaming
 from .isolation.nursery import Nursery
 from .isolation.process import Limits, Process
+from .isolation.sandbox import MAX_FILE_BYTES
 from .parcel import read_workshop, write_workshop
 from .remote import RemoteModel, as_machine_fault, distrusting
 from .results import Cell, Parcel, Profile, Refusal
 from .worker import Conditions
 
 MOST_FEEDBACK = 8  # Lines, one for each distinct launch.
-LEAST_FREE_BYTES = 16 << 20
+LEAST_FREE_BYTES = 4 << 20
 
 
 class Bench:
@@ -85,12 +87,16 @@ class Bench:
                 self._builder.unpack(unit, *files)
             write_workshop(self._workshop(source), parcel.workshop)
 
-    def require_sound(self, with_device: bool) -> None:
-        """Raises RunError if a failure may be the machine's: a disk is full, or the GPU no longer starts."""
+    def require_sound(self, refusal: Refusal) -> None:
+        """Raises RunError if the failure may be the machine's: a disk is full, or the GPU no longer starts."""
+        wanted = MAX_FILE_BYTES if re.search("No space left|quota exceeded", str(refusal)) else LEAST_FREE_BYTES
         for folder in (self._nursery.root, cache_folder()):
-            if shutil.disk_usage(folder).free < LEAST_FREE_BYTES:
-                raise RunError(f"The disk that holds {folder} is full.")
-        if with_device and self.target.gpu:
+            try:
+                with tempfile.TemporaryFile(dir=folder) as probe:  # Free space says nothing of a quota.
+                    os.posix_fallocate(probe.fileno(), 0, wanted)
+            except OSError as error:
+                raise RunError(f"The disk that holds {folder} is full or unusable: {error.strerror}.") from None
+        if refusal.status in ("runtime_error", "timeout") and self.target.gpu:
             with self.device_alone():
                 self.trusted().process.close()
 

@@ -187,7 +187,7 @@ class Evaluator:
                 return attempt()
             return attempt()
         except Refusal as refusal:
-            self._bench.require_sound(with_device=refusal.status in ("runtime_error", "timeout"))
+            self._bench.require_sound(refusal)
             raise
 
     def _stamped(self, evaluation: Evaluation) -> Evaluation:

@@ -116,6 +116,26 @@ TASKS = {
         ),
         "product attention product",
     ),
+    "steps": (spec("(x / x.amax(1, keepdim=True) >= 1) * x, (x - x.half().float()) * 1e4"), None),
+    "part of a weight": (
+        spec(
+            "x @ self.w[: len(x)].T * torch.cat([self.b, self.b])[: len(x)]",
+            init="self.w, self.b = nn.Parameter(torch.randn(99, cols)), nn.Parameter(torch.randn(50))",
+        ),
+        None,
+    ),
+    "masked mean": (
+        spec(
+            "m = (x[..., :1] > -1).expand_as(x)\nreturn (x * m).sum(1) / (m.sum(1) * 1.0 + 1), (m * 1.0).cumsum(1) * x",
+            inputs="torch.randn(2, rows, cols)",
+            sizes="rows = 40\ncols = 70",
+        ),
+        None,
+    ),
+    "scans twice": (
+        spec("c = x.abs().cumsum(0)\nreturn c / c.amax(0, keepdim=True), x.cumsum(1).gather(1, t[:, None])", **LABELS),
+        None,
+    ),
     "interleaved pairs": (spec("torch.stack((-x[:, 1::2], x[:, ::2]), -1).flatten(1) * y", **PAIR), "pointwise"),
     "bfloat16": (spec("F.rms_norm(x.float(), x.shape[1:]).to(x.dtype) * y", dtype="bfloat16", **PAIR), "rows"),
     "float16": (spec("self.fc(x).sigmoid()", init="self.fc = nn.Linear(cols, 9)", dtype="float16"), "product"),

@@ -8,7 +8,7 @@ from helpers import task_text
 from kernelqd.evaluators import Evaluation, Ratio, Roofline, SearchSpace, Timing
 from kernelqd.evaluators.results import Coverage, Profile
 
-UNLOWERED = task_text("x.sort(1).values") + "INSTRUCTIONS = 'Keep it short.'\n"
+UNLOWERED = task_text("x.cumsum(1, dtype=torch.float64).float()") + "INSTRUCTIONS = 'Keep it short.'\n"
 KEY = "sk-made-up-0123456789"
 
 

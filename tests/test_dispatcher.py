@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernelqd.conf import ClusterConfig, RunError, UsageError
-from kernelqd.evaluators.cluster.dispatcher import Dispatcher, Worker
+from kernelqd.evaluators.cluster.dispatcher import Dispatcher, Gone, Worker
 from kernelqd.evaluators.cluster.nodes import Node, Survey, own_version, require_alike
 from kernelqd.evaluators.results import Built, Evaluation, Job, SearchSpace
 
@@ -36,7 +36,7 @@ class Fleet:
             time.sleep(0.001)
             doing.remove(method)
             if is_fatal:
-                raise RunError("gone")
+                raise is_fatal if isinstance(is_fatal, Exception) else Gone("gone")
             made = Evaluation("compile_error", hardware="a builder") if source == "broken" else Built(source, [], None)
             return {"build": (made, None), "judge": Evaluation("ok", source)}.get(method)
 
@@ -81,6 +81,13 @@ def test_a_kernel_that_keeps_killing_workers_is_given_up_on_and_its_neighbours_a
             assert (before.status, killer.status, after.status) == ("ok", "runtime_error", "ok")
             assert "given up on" in killer.reason
     assert fleet.log.count(("node", fatal, "killer")) == 3
+
+
+def test_a_living_workers_errors_stop_the_run_and_condemn_no_kernel():
+    with contextlib.closing(Fleet(lambda _, method, source: method == "build" and RunError("disk full"))) as fleet:
+        fleet.add("node", 1, 1, True)
+        with pytest.raises(RunError, match="disk full"):
+            fleet.evaluate("a")
 
 
 def test_broken_machines_never_condemn_a_kernel():

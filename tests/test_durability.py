@@ -1,10 +1,10 @@
 """What a run's folder and its children survive. benchmarks/faults.py kills whole runs at random moments."""
 
-import shutil
+import errno
 import sqlite3
 import subprocess
 import sys
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import nodes
 import pytest
@@ -118,6 +118,6 @@ def test_a_kill_from_outside_or_a_full_disk_is_not_the_kernels_fault(monkeypatch
         assert evaluator.evaluate(Job(kernel("x + 1"), bars={})).status == "ok"
         suicide = kernel("os.kill(os.getpid(), 9)\nreturn x", top="import os")
         assert evaluator.evaluate(Job(suicide, bars={})).status == "runtime_error"
-        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+        monkeypatch.setattr("os.posix_fallocate", Mock(side_effect=OSError(errno.EDQUOT, "Disk quota exceeded")))
         with pytest.raises(RunError, match="is full"):
             evaluator.evaluate(Job(kernel("x + 2"), bars={}))

@@ -41,7 +41,7 @@ def test_a_real_search_repairs_from_evidence_and_pays_nothing_for_duplicates(sea
         outcome = search(server, "budget.evaluations=4", *PLAIN, stand_in=False)
     assert outcome.status == 0, outcome.err
     assert "elements are off" in repaired[0]
-    assert all(text in server.prompts[0] for text in ("x.cumsum(1)", "Keep it short.", "GFLOP/s", "simd.h"))
+    assert all(text in server.prompts[0] for text in ("x.cumsum(1, ", "Keep it short.", "GFLOP/s", "simd.h"))
     candidates = search.inspect("candidates")
     repair = next(each for each in candidates if each["mutator"] == "llm_repair")
     assert (repair["status"], repair["parents"], repair["cell"][1]) == ("ok", [2], 3)

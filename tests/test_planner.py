@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import signal
 import time
 from dataclasses import replace
 
@@ -133,26 +132,26 @@ def test_the_plan_survives_a_resume_exactly(search, cli, monkeypatch):
     seen = []
 
     def state(loop):
+        loop._selection.settle()
         planner = loop._selection._planner
         evidence = {n: (each.stale, each.measured, each.attempts) for n, each in planner.plan.evidence.items()}
         live = planner.plan.live("llm")
         outlooks = [pytest.approx(planner._outlook(each, loop._selection.grid.bars())) for each in live]
         return dict(planner.plan.strategies), {n: each for n, each in evidence.items() if each[2]}, outlooks
 
-    def stopping(self, candidate, evaluation, evaluated=Loop._evaluated):
-        evaluated(self, candidate, evaluation)
-        if self._budget.evaluations == 9:
+    def stopping(self, go_on=Loop._go_on):
+        if self._budget.evaluations >= 9:
             seen.append(state(self))
             raise KeyboardInterrupt
+        go_on(self)
 
     def starting(self, search=Loop.search):
         seen.append(state(self))
         return search(self)
 
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
     with FakeLlm(Valley(VALLEY)) as server:
         with monkeypatch.context() as patch:
-            patch.setattr(Loop, "_evaluated", stopping)
+            patch.setattr(Loop, "_go_on", stopping)
             assert search(server, "budget.evaluations=20", *QUIET, "search.plan_share=1").status == 130
         monkeypatch.setattr(Loop, "search", starting)
         assert cli("resume", search.folder).status == 0

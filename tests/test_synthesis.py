@@ -121,7 +121,7 @@ def test_what_is_built_in_is_declined_when_it_differs():
     with pytest.raises(NotImplementedError):
         kernel(70, dim=0)
     x = torch.randn(19, 70)
-    for inputs in ([x[1:]], [x, 3], [x.double()], [x[None]], [x.to("meta")]):
+    for inputs in ([x[1:]], [x, 3], [x.double()], [x[None]], [x[:, :0]], [x.to("meta")]):
         with pytest.raises(NotImplementedError):
             kernel(70)(*inputs)
 

@@ -34,7 +34,7 @@ def test_sizes_are_overridden_and_derived_values_follow(text, sizes):
 def test_builtin_tasks_pass_the_screen(cli):
     assert [each["name"] for each in cli("tasks", "--json").json] == list(builtin_tasks())
     for name in builtin_tasks():
-        screen(Task(read_task(name, {"rows": 4})))
+        screen(Task(read_task(name)).workloads()[-1])
 
 
 def test_dtype_applies_to_floating_inputs_and_weights():

@@ -8,6 +8,7 @@ import ray
 from ray.exceptions import RayActorError, RayTaskError
 
 from ...conf import RunError, UsageError
+from .dispatcher import Gone
 
 _NODE = "ray.io/node-id"
 
@@ -60,6 +61,6 @@ def _in_plain_words(error: BaseException) -> Exception:
     if isinstance(cause, UsageError | RunError):
         return cause
     if isinstance(cause, RayActorError) and not getattr(cause, "actor_init_failed", False):
-        return RunError("Its process or its node has gone.")
+        return Gone("Its process or its node has gone.")
     last_line = str(cause).strip().rpartition("\n")[2]
     return RunError(f"{type(cause).__name__}: {last_line[:300]}")

@@ -1,5 +1,6 @@
 """Keeping track of a Ray cluster's nodes as they come and go, and of the work that each is fit for."""
 
+import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +11,7 @@ from .actors import living_nodes, run_on
 from .local import MOST_BUILDERS
 from .nodes import Node, Survey
 
+LONGEST_SURVEY = 120  # Seconds.
 # What a run times on. With "nothing", GPU kernels are only built and checked.
 Clock = Literal["cpu", "gpu", "nothing"]
 
@@ -29,7 +31,7 @@ class Demand:
 class Census:
     def __init__(self, backend: str, clock: Clock, config: ClusterConfig, note: Note) -> None:
         self._backend, self._clock, self._config, self._note = backend, clock, config, note
-        self._asked: dict[str, Future[Survey]] = {}
+        self._asked: dict[str, tuple[Future[Survey], float]] = {}
         self._barred: set[str] = set()
         self._model: Survey | None = None  # What the run's nodes have in common, once that is settled.
         self.nodes: dict[str, Node] = {}  # The living ones that have answered.
@@ -40,8 +42,12 @@ class Census:
         self.nodes = {key: node for key, node in self.nodes.items() if key in living}
         for key in [each for each in living if each not in self.nodes]:
             if key not in self._asked:
-                self._asked[key] = run_on(key, nodes.survey, self._backend, living[key][1])
-            if (answer := self._asked[key]).done():
+                self._asked[key] = run_on(key, nodes.survey, self._backend, living[key][1]), time.monotonic()
+            answer, since = self._asked[key]
+            if not answer.done() and time.monotonic() > since + LONGEST_SURVEY:
+                self.nodes[key] = Node(key, living[key][0], 0, 0, Survey())
+                self.bar(key, f"It did not say what it has within {LONGEST_SURVEY} s.")
+            elif answer.done():
                 survey = Survey(fault=f"It cannot run kernelqd: {error}.") if (error := answer.exception()) else None
                 self.nodes[key] = node = Node(key, *living[key], survey or answer.result())
                 if self._model:
@@ -52,7 +58,7 @@ class Census:
         """Whether there is a device. Raises UsageError if the nodes that are here at the start do not go together."""
         if not (devices := [each for each in self.nodes.values() if self._has_device(each)]):
             return False
-        helpers = [each for each in self.nodes.values() if self._clock == "gpu" and not each.gpus]
+        helpers = [each for each in self._usable() if self._clock == "gpu" and not each.gpus]
         self._model = nodes.require_alike(devices, helpers, self._clock != "nothing")
         for node in self.nodes.values():
             self._admit(node, self._model)

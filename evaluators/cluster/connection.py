@@ -66,6 +66,9 @@ def connected(config: ClusterConfig) -> Generator[None]:
         if config.address:
             _require_reachable(config.address)
         address = config.address or stack.enter_context(private_ray(config.gpus))
+        os.environ.setdefault(
+            "RAY_ENABLE_AUTO_CONNECT", "0"
+        )  # Or a call after the end would start Ray with its defaults.
         import ray
         from ray.exceptions import RayError
 

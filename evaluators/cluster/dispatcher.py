@@ -1,7 +1,7 @@
 """Which worker does what, and what happens when one is lost. It knows nothing of Ray.
 
 A job is built by one worker and judged by any. When a worker is lost, its errands become suspects, and are tried again
-elsewhere: alone, on a worker that has just evaluated the reference. Only a loss under those conditions counts against
+elsewhere: alone, on a worker that has just evaluated the reference. Only a death under those conditions counts against
 the kernel, so broken machines never condemn one.
 """
 
@@ -19,7 +19,12 @@ from ..results import Evaluation, Job, Kind, SearchSpace
 from .spaces import Spaces
 
 MOST_STRIKES = 2  # After the loss that made it a suspect.
+MOST_FAULTS = 12  # Errors that living workers report on one errand, after which the run stops.
 BUILDS_AHEAD = 4  # Jobs for each device, at most. Those that wait longer were chosen on older news.
+
+
+class Gone(RunError):
+    """A worker has died. One that lives and reports an error is only ever taken for a faulty machine."""
 
 
 @dataclass(eq=False)
@@ -30,6 +35,7 @@ class Errand:
     job: Job | None = None
     is_suspect: bool = False
     strikes: int = 0
+    faults: int = 0
 
 
 @dataclass(eq=False)
@@ -90,7 +96,7 @@ class Dispatcher:
     def add(self, worker: Worker) -> None:
         self._events.put(lambda: setattr(self, "_workers", [*self._workers, worker]))
 
-    def drop(self, worker: Worker, cause: str) -> None:
+    def drop(self, worker: Worker, cause: BaseException) -> None:
         self._events.put(partial(self._drop, worker, cause))
 
     def fail(self, error: Exception) -> None:
@@ -144,7 +150,7 @@ class Dispatcher:
             if worker not in self._workers or errand not in worker.errands:  # It has been given to another.
                 return
             if error := answer.exception():
-                self._drop(worker, str(error))
+                self._drop(worker, error)
             else:
                 then(worker, errand, answer.result())
 
@@ -166,17 +172,21 @@ class Dispatcher:
             return errand.future.set_result(self._stamp(refusal))
         self._to_judge.append(replace(errand, method="judge", arguments=(*errand.arguments, built)))
 
-    def _drop(self, worker: Worker, cause: str) -> None:
+    def _drop(self, worker: Worker, cause: BaseException) -> None:
         if worker not in self._workers:
             return
         self._workers = [each for each in self._workers if each is not worker]
+        worker.is_proven &= isinstance(cause, Gone)
         for errand in worker.errands:
             errand.is_suspect, errand.strikes = True, errand.strikes + worker.is_proven
-            if errand.strikes < MOST_STRIKES:
+            errand.faults += not isinstance(cause, Gone)
+            if errand.faults >= MOST_FAULTS:
+                errand.future.set_exception(RunError(f"{MOST_FAULTS} workers have failed on one job. {cause}"))
+            elif errand.strikes < MOST_STRIKES:
                 (self._to_judge if errand.method == "judge" else self._to_build).appendleft(errand)
             elif errand.job:
                 reason = f"It was given up on, after {MOST_STRIKES} sound workers were lost while running it: {cause}"
                 errand.future.set_result(self._stamp(Evaluation("runtime_error", reason)))
             else:
                 errand.future.set_result(SearchSpace())
-        self._on_loss(worker, cause)
+        self._on_loss(worker, str(cause))

@@ -17,7 +17,7 @@ from ..backends.target import Target
 from ..results import Evaluation, Job, Kind, Roofline, SearchSpace
 from . import Note
 from .connection import connected
-from .dispatcher import Dispatcher, Worker
+from .dispatcher import Dispatcher, Gone, Worker
 from .station import Report, Station
 
 if TYPE_CHECKING:
@@ -85,6 +85,8 @@ class RayCluster:
         self._wait_until(lambda: self._has_hope(any(any(facts[1:]) for facts in living_nodes().values())))
         has_gpus = config.cluster.gpus != [] and any(gpus for _, _, gpus in living_nodes().values())
         self._backend = config.backend or ("triton" if config.arch or has_gpus else "cpp")
+        if self._backend == "cpp" and not config.backend and config.cluster.address:
+            self._note("The cluster has no GPU now, so the run is for its CPUs. To wait for one, set backend=triton.")
         self._kind: Kind = backend_class(self._backend).kind
         if self._kind == "cpu":
             self._clock, self._lacks = "cpu", "no node that is free to time on"
@@ -147,14 +149,20 @@ class RayCluster:
             self._dismiss(hire)  # It waits for other nodes than those that there now are.
             alike.remove(hire)
         claim = {"num_cpus": demand.cpus, "num_gpus": demand.gpus}
-        for _ in range(demand.count - len(alike)):
+        counted = [
+            each for each in alike if not each.place or each.place in demand.nodes
+        ]  # Some may be on barred ones.
+        room = min(
+            demand.count - len(counted), (self._config.cluster.devices or demand.count + len(alike)) - len(alike)
+        )
+        for _ in range(0 if self._closing.is_set() else room):
             actor = Actor(Station, demand.nodes, claim, max(1, demand.builds) + demand.judges)
             self._hires.append(Hire(actor, demand, actor.call("node")))
 
     def _advance(self, hire: Hire) -> None:
         if hire.worker:
             if hire.place not in self._census.nodes:
-                self._dispatcher.drop(hire.worker, "Its node has left the cluster.")
+                self._dispatcher.drop(hire.worker, Gone("Its node has left the cluster."))
         elif not (awaited := hire.opening or hire.node).done():
             return
         elif error := awaited.exception():
@@ -202,7 +210,7 @@ class RayCluster:
             self._census.bar(key, f"It lost {MOST_FAILURES} workers in a row. {cause}")
 
     def _dismiss(self, hire: Hire) -> None:
-        self._hires.remove(hire)
+        self._hires = [each for each in self._hires if each is not hire]
         hire.actor.end()
 
     def _dismiss_all(self) -> None:

@@ -7,11 +7,11 @@ step. Of steps with loops of their own it takes one contraction, or else all tha
 import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .emitter import groups
-from .graph import COSTLY, HEAVY, LEAVES, REDUCTIONS, SCANS, Code, Value
+from .graph import COMPARISONS, COSTLY, HEAVY, LEAVES, REDUCTIONS, SCANS, Code, Value
 from .kernel import Term, walk
 from .places import Axes, Axis, Index, Place, axes_of, counting, flat
 from .poly import ONE, Poly, is_unit
@@ -20,6 +20,7 @@ from .sizes import Sizes
 MAX_DEPTH = 100  # Of one kernel's expression. It keeps builds short and Python's stack shallow.
 MOST_PLACES = 2  # At which one turn of a kernel computes a value. A stencil of stencils would multiply them.
 MOST_REPEATS = 8  # Of a costly value that is broadcast.
+_STEPS = {*COMPARISONS, "floor"}
 _JOINS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
@@ -37,9 +38,10 @@ class Context:
     turns: Mapping[Axis, int] = field(default_factory=dict)
     mask: Term | None = None  # Where it is false, the place may lie outside its tensor.
     depth: int = 0
+    is_decisive: bool = False  # The value goes straight into a comparison or a floor.
 
     def within(self, turns: Mapping[Axis, int] | None = None, mask: Term | None = None) -> "Context":
-        return Context({**self.turns, **(turns or {})}, mask or self.mask, self.depth + 1)
+        return Context({**self.turns, **(turns or {})}, mask or self.mask, self.depth + 1, self.is_decisive)
 
 
 class Fusion:
@@ -121,8 +123,10 @@ class Fusion:
             return special(value, place, context)
         if not value.args:
             return self._new(value.op, detail=value.detail)
-        args = [self._term(each, _broadcast(each, place), context) for each in value.args]
-        if value.op == "div" and args[1].axes < args[0].axes:  # One division for a whole row, not for each element.
+        below = replace(context, is_decisive=value.op in _STEPS or (context.is_decisive and value.op == "copy"))
+        args = [self._term(each, _broadcast(each, place), below) for each in value.args]
+        # One division for a whole row, not for each element, unless a last bit could decide something.
+        if value.op == "div" and args[1].axes < args[0].axes and not context.is_decisive:
             return self._new("mul", args[0], self._new("div", self._number(ONE), args[1]))
         match value.op, args:
             case "exp", [Term("sub", (x, Term("max", (same,))))] if x is same and not self.for_gpu:
@@ -180,7 +184,7 @@ class Fusion:
 
     def _through_stored(self, value: Value, place: Place, context: Context) -> Term:
         term = self._term(value.args[0], place, context)
-        if term.op != "load":
+        if term.op != "load" or term.detail[0].dtype != value.args[0].dtype:
             raise Separate([value.args[0].source])
         return term
 
@@ -203,14 +207,15 @@ class Fusion:
         self.reduced = own = [axis for run in runs for axis in run]
         inner = tuple(counting(runs[along.index(i)]) if i in along else index for i, index in enumerate(place))
         looped = frozenset(axis for axis in own if not self.axes.is_unrolled(axis))
+        around = frozenset(axes_of(index.at(context.turns) for index in place))
         parts = [self._term(source, inner, context.within(turns)) for turns in self.axes.turns(own)]
         if value.op == "pick":
-            if len(own) > 1 or not looped:
+            if len(own) > 1 or not looped or any(term.op in SCANS for term in walk(parts)):
                 raise Separate([value, source])
             labels = self._term(value.args[1], place, context)
-            return self._new("pick", parts[0], labels, detail=value.detail[1], over=looped)
+            return self._new("pick", parts[0], labels, detail=value.detail[1], along=around, over=looped)
         joined = functools.reduce(functools.partial(self._new, _JOINS[value.op]), parts)
-        return self._new(value.op, joined, over=looped) if looped else joined
+        return self._new(value.op, joined, along=around, over=looped) if looped else joined
 
     def _scan(self, value: Value, place: Place, context: Context) -> Term | None:
         index, others = place[value.detail], axes_of(place[: value.detail] + place[value.detail + 1 :])
@@ -222,7 +227,7 @@ class Fusion:
         if index != counting([axis]) or self.axes.is_unrolled(axis):
             return None
         self.reduced = [axis]
-        return self._new(value.op, self._term(value.args[0], place, context), along=frozenset([axis]))
+        return self._new(value.op, self._term(value.args[0], place, context), along=frozenset(self.looped))
 
     def _contraction(self, value: Value, place: Place, context: Context) -> Term | None:
         if self.reduced or self.axes.copies > 1 or axes_of(place) != set(self.axes.all):

@@ -13,7 +13,7 @@ from ...tasks.task import Task
 from .graph import Call, Code, Graph, NotLowered, Value, is_literal, values_in
 from .launch import Launch, Packed
 from .names import PYTHON_WORDS, Names
-from .poly import ONE, Dim, Poly
+from .poly import Dim, Poly
 from .printing import listed
 from .sizes import Relation, is_fixed
 
@@ -118,14 +118,15 @@ class _Printer:
             _decline_if(lines, f"{name}.ndim != {len(shape)}")
             targets = [self._new_size(dim) if is_new else "_" for dim, is_new in zip(shape, new, strict=True)]
             self._assign(lines, targets, f"{name}.shape", unpacks=True)
-        if lines is self._prepare:
+        if lines is self._prepare and self._sizes.are_fixed(shape):
             text = f"checked({name}, {_tuple(list(map(self._size, shape)))}, {value.dtype})"
             self._assign(lines, [self._names(value, value.name)], text)
             self._dense.append(value)
             return
         tests = [] if new and all(new) else [f"{name}.shape != {_tuple(list(map(self._size, shape)))}"]
+        tests += [f"not {name}.numel()"] * any(new)
         tests += [f"{name}.dtype != {value.dtype}", *[f"not {name}.is_{self._device}"] * (value.op != "call")]
-        _decline_if(lines, " or ".join(tests))
+        _decline_if(self._forward, " or ".join(tests))
 
     def _relate(self) -> None:
         """Work out, or check, each size whose formula has all that it needs."""
@@ -195,11 +196,8 @@ class _Printer:
     def _packed(self, packed: Packed) -> str:
         if packed not in self._names:
             value, name = packed.value, self._name(packed.value)
-            own = tuple(map(self._sizes.of, value.shape))
-            if (packed.shape, packed.strides) == (own, (packed.shape[1], ONE)):
-                matrix = name
-            elif (packed.shape[::-1], packed.strides) == (own, (ONE, packed.shape[0])):
-                matrix = f"{name}.T"
+            if (whole := packed.as_whole(self._sizes)) is not None:
+                matrix = name + whole
             else:
                 where = ", ".join(map(self._argument, (packed.shape, packed.strides)))
                 matrix = f"{name}.flatten().contiguous()[{self._argument(packed.offset)}:].as_strided({where})"

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from .graph import Code, Value
-from .poly import Poly
+from .poly import ONE, Poly
+from .sizes import Sizes
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,16 @@ class Packed:
     shape: tuple[Poly, Poly]
     strides: tuple[Poly, Poly]
     offset: Poly
+
+    def as_whole(self, sizes: Sizes) -> str | None:
+        """What makes the matrix of the weight, if it is all of it: nothing, or a transpose."""
+        own = tuple(map(sizes.of, self.value.shape))
+        forms = {(self.shape, (self.shape[1], ONE)): "", (self.shape[::-1], (ONE, self.shape[0])): ".T"}
+        return forms.get((own, self.strides))
+
+    def is_fixed(self, sizes: Sizes) -> bool:
+        dims = [dim for each in (*self.shape, *self.strides, self.offset) for dim in each.dims]
+        return self.as_whole(sizes) is not None or sizes.are_fixed(dims)
 
 
 Argument = Value | Packed | Poly | Code  # A tensor, packed weights, an integer or a float.

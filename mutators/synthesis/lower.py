@@ -18,6 +18,7 @@ from ...tasks.task import Task
 from . import numbers
 from .emitter import Emitter
 from .graph import BYTES, Call, Code, Graph, NotLowered, Shape, Value, is_literal, require, values_in
+from .names import FILE_WORDS
 from .poly import Dim
 from .rules import is_given, lower_operator
 from .rules.layouts import VIEWS
@@ -103,7 +104,8 @@ class _Lowering:
     def _placeholder(self, twins: Sequence[Node], spec: Any) -> Any:
         node, first = twins[0], self._traces[0]
         if spec.kind == InputKind.USER_INPUT:
-            position, name = len(self._arguments), node.name
+            position = len(self._arguments)
+            name = _argument_name(first.task, position) or node.name
             if not isinstance(first.inputs[position], torch.Tensor):
                 series = tuple(each.inputs[position] for each in self._traces)
                 varies = any(value != series[0] for value in series)
@@ -223,8 +225,18 @@ class _Lowering:
         return {name: value for name, value in plain.items() if all(each[name] == value for each in given)}
 
 
+def _argument_name(task: Task, position: int) -> str | None:
+    """As forward spells it, so that it can be passed by name. None for one of *args."""
+    listed = list(inspect.signature(task.module.Model.forward).parameters.values())[1 : position + 2]
+    name = listed[position].name if all(each.kind != each.VAR_POSITIONAL for each in listed) else None
+    if name in FILE_WORDS:
+        raise NotLowered(f"forward has an argument named {name}, which a synthesised file needs for itself")
+    return name
+
+
 def _transposed(examples: list[Any]) -> list[list[Any]]:
     """For each result of an operator, its example in each trace."""
+    require(not isinstance(examples[0], tuple | list) or len({len(each) for each in examples}) == 1)
     return [list(each) for each in zip(*examples, strict=True)] if isinstance(examples[0], tuple | list) else [examples]
 
 

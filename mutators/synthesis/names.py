@@ -35,4 +35,5 @@ class Names:
         self._taken.add(name)
 
 
-PYTHON_WORDS = {*keyword.kwlist, *dir(builtins), "self", "torch", "aten", "prims", "kernels", "pack", "checked"}
+FILE_WORDS = {"torch", "aten", "prims", "kernels"}
+PYTHON_WORDS = {*keyword.kwlist, *dir(builtins), *FILE_WORDS, "self", "pack", "checked"}

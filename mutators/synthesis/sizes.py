@@ -69,7 +69,10 @@ class Sizes:
         is_negative = given.series[0] < 0
         dim = tuple(-size if is_negative else size for size in given.series)
         require(all(type(size) is int and size > 0 for size in dim))
+        is_new = not self.is_known(dim)
         self.relate(dim, Code(f"-({given.text})", given.dims) if is_negative else given)
+        if is_new:  # Every dimension is taken to be one or more.
+            self.decline_if(Code("{} < 1", (dim,)))
         return Poly.of(dim) * (-1 if is_negative else 1)
 
     def quotient(self, dim: Dim, total: Poly, parts: Poly) -> None:

@@ -59,7 +59,7 @@ def trace(task: Task) -> Trace:
 def other_traces(task: Task, knobs: list[Knob]) -> list[Trace]:
     """The reference with `knobs` smaller, and larger. Each gets sizes of its own, so that none can pass for another."""
     choices: list[Choices] = [
-        lambda knob, n: [prime_from(11, knobs.index(knob)), n // 2, n // 4],
+        lambda knob, n: [*(times * prime_from(11, knobs.index(knob)) for times in (1, 2, 4)), n // 2, n // 4],
         lambda knob, n: [prime_from(n + 1, knobs.index(knob)), n * (2 + knobs.index(knob) % 2), n + 2],
     ]
     return [trace(vary(task, knobs, choice, shapes_fit)) for choice in choices] if knobs else []

@@ -52,7 +52,7 @@ def print_module(reading: Reading, schedule: CppSchedule, registers: int = 16) -
     for _, together in itertools.groupby(outline.steps, lambda step: isinstance(step, Kernel) and not schedule.staged):
         run: list[Any] = list(together)
         done += len(run)
-        setting = Setting(schedule, graph.sizes.names, "entry", outline.main in run)
+        setting = Setting(schedule, graph.sizes, "entry", outline.main in run)
         if len(run) > 1 and isinstance(run[0], Kernel) and not schedule.staged:
             wanted = {*values_in(graph.result), *(value for step in outline.steps[done:] for value in _reads(step))}
             chain = Chain(run, wanted, graph, setting)
@@ -62,7 +62,7 @@ def print_module(reading: Reading, schedule: CppSchedule, registers: int = 16) -
             continue
         for step in run:
             if isinstance(step, Kernel):
-                function = _printer(step, Setting(schedule, graph.sizes.names, "entry", step is outline.main))
+                function = _printer(step, Setting(schedule, graph.sizes, "entry", step is outline.main))
                 texts.append(function.text(name := outline.functions[step]))
                 step = Launch(name, [each for _, each in function.parameters()], function.results, function.may_fail)
             steps.append(step)

@@ -14,7 +14,6 @@ from ..names import Names
 from ..poly import ONE, Dim, Poly, added, multiplied
 from ..printing import listed
 from ..signature import indented
-from .contractions import packed_factor
 from .function import RESERVED, counted, declaration, element_type, nested
 from .threaded import LEAST_WORK, Function, Setting
 
@@ -153,7 +152,7 @@ class Chain:
 
 def _advances(kernel: Kernel, rows: Poly) -> dict[Value, Poly] | None:
     """How far each tensor moves with each of `rows`. None if the kernel cannot be run on some of them alone."""
-    axis, packed = kernel.leading, packed_factor(kernel)
+    axis = kernel.leading
     if axis is None or any(axis in term.axes for term in kernel.terms if term.op == "position"):
         return None
     if kernel.contraction and axis == kernel.last:
@@ -162,7 +161,7 @@ def _advances(kernel: Kernel, rows: Poly) -> dict[Value, Poly] | None:
     for operand in [*kernel.loads, *dict(kernel.stores)]:
         if advances.setdefault(operand.value, operand.strides[axis] * each_row) != operand.strides[axis] * each_row:
             return None
-    return advances | ({packed.value: Poly()} if packed else {})
+    return advances
 
 
 def _least_rows(kernel: Kernel, rows: Poly) -> int:

@@ -9,6 +9,7 @@ from ..launch import Argument, Packed
 from ..loops import CACHED
 from ..poly import ONE, Poly
 from ..signature import indented
+from ..sizes import Sizes
 from .function import counted, each, nested
 from .threaded import Function, Setting, counters
 
@@ -64,7 +65,7 @@ class Contraction(Function):
 class Product(Contraction):
     def __init__(self, kernel: Kernel, setting: Setting) -> None:
         super().__init__(kernel, setting)
-        self.packed = packed_factor(kernel)
+        self.packed = _packed_factor(kernel, setting.sizes)
         if self.packed:
             others = walk([self.term.args[0], *self.stored.values()], below=[self.term])
             self.operands = [*dict.fromkeys(term.detail for term in others if term.op == "load"), *self.stored]
@@ -116,12 +117,13 @@ class Attention(Contraction):
         return self.in_parallel([own], heads, task + self.epilogue("cols"))
 
 
-def packed_factor(kernel: Kernel) -> Packed | None:
+def _packed_factor(kernel: Kernel, sizes: Sizes) -> Packed | None:
     """A product's right factor, if it is one matrix of weights."""
-    right = kernel.contraction.args[1] if kernel.contraction and kernel.family == "product" else None
+    right = kernel.contraction and kernel.contraction.args[1]
     if not right or right.op != "load" or right.args or not right.detail.value.is_fixed:
         return None
     operand, axes = right.detail, (kernel.last - 1, kernel.last)
     if operand.axes != axes or min(operand.strides[axis].at() for axis in axes) < 0:
         return None
-    return Packed(operand.value, (kernel.axes[-2], kernel.axes[-1]), operand.strides[-2:], operand.offset)
+    packed = Packed(operand.value, (kernel.axes[-2], kernel.axes[-1]), operand.strides[-2:], operand.offset)
+    return packed if packed.is_fixed(sizes) else None

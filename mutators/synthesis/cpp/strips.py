@@ -59,7 +59,8 @@ class Windows(Strips, Passing):
         for number, this in enumerate(self._passes):
             _, body = self._pass_body(column, number, this)
             for term in [*this.reductions, *scans_in(this, column)]:
-                column.lines.append(f"vec {self._running(term)} = splat({JOINS[term.op]}::start);")
+                start = f"{self._running(term)} = splat({JOINS[term.op]}::start);"
+                column.lines.append(start if f"vec {start}" in column.lines else f"vec {start}")
             column.lines += nested(self.loops(self.inner), body)
             column.known |= {term: Expression(self._running(term)) for term in this.reductions}
         self._before(column, [term for _, term in row_results(self.kernel)])

@@ -1,15 +1,16 @@
 """What the CPU's functions of all kernel families share: their loops, and the split among threads."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from ..graph import Value
 from ..kernel import Kernel, Operand
 from ..launch import Argument
-from ..poly import ONE, Dim
+from ..poly import ONE
 from ..printing import listed
 from ..signature import Counters, indented
+from ..sizes import Sizes
 from .function import RESERVED, VectorFunction, counted, each, nested
 from .schedule import CppSchedule
 
@@ -22,7 +23,7 @@ class Setting:
     """An "entry" is called from Python. A "stage" and a "block" are called by a chain, the latter on one thread."""
 
     schedule: CppSchedule
-    dim_names: Mapping[Dim, str]
+    sizes: Sizes
     role: Literal["entry", "stage", "block"]
     is_main: bool
     in_cache: Collection[Value] = ()
@@ -32,7 +33,7 @@ class Function(VectorFunction):
     """The base of a family's printer, which gives the function's `body`."""
 
     def __init__(self, kernel: Kernel, setting: Setting) -> None:
-        super().__init__(kernel, RESERVED, setting.dim_names)
+        super().__init__(kernel, RESERVED, setting.sizes.names)
         self.setting, self.schedule = setting, setting.schedule
         is_small = not setting.is_main and kernel.work() < LEAST_WORK
         self.threads = "serial" if setting.role == "block" else "static" if is_small else self.schedule.threads

@@ -1,5 +1,6 @@
 """How each PyTorch operator becomes primitives. An operator with no rule stays a PyTorch call."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch.fx import Node
 
 from ..emitter import Emitter
-from ..graph import ELEMENTS, FLOATS, LAYOUTS, LEAVES, Call, NotLowered, Shape, Value, require
+from ..graph import ELEMENTS, FLOATS, LAYOUTS, LEAVES, Call, NotLowered, Shape, Value, require, values_in
 from . import arithmetic, contractions, layouts, reductions, windows
 from .rule import Rule
 
@@ -31,10 +32,12 @@ def lower_operator(emit: Emitter, node: Node, call: Call, results: list[Result],
     given = {each.name: each.default_value for each in operator._schema.arguments}
     given |= dict(zip(given, call.args, strict=False)) | call.kwargs
     x: Any = next(iter(given.values()), None)
-    if name in ("alias", "detach") or (name in _COPIES and isinstance(x, Value) and not is_given(x)):
+    if name in ("alias", "detach") or (name in _COPIES and _is_needless_copy(node, x)):
         return x
     rules = [family[name] for title, family in FAMILIES.items() if name in family and title not in left_out]
     require(rules and all(dtype in ELEMENTS for _, dtype in results))
+    shapes = [shape for shape, _ in results] + [each.shape for each in values_in([call.args, call.kwargs])]
+    require(not any(0 in dim for shape in shapes for dim in shape))
     require(name in _ON_INTEGERS or results[0][1] in (*FLOATS, torch.bool))
     is_several, start = isinstance(node.meta.get("val"), tuple | list), len(emit.values)
     used: list[Any] = [user.args[1] for user in node.users if user.users] if is_several else [0]
@@ -57,6 +60,11 @@ def lower_operator(emit: Emitter, node: Node, call: Call, results: list[Result],
 def is_given(x: Value) -> bool:
     """Whether it may share memory with an input or a weight."""
     return x.op in ("input", "weight") or ((x.op in LAYOUTS or bool(x.call and x.call.is_view)) and is_given(x.args[0]))
+
+
+def _is_needless_copy(node: Node, x: Any) -> bool:
+    sees_strides = any(re.search(r"as_strided|view_as_complex|view\.dtype", str(user.target)) for user in node.users)
+    return isinstance(x, Value) and not is_given(x) and not sees_strides
 
 
 def _finished(emit: Emitter, value: Value, name: str, shape: Shape, dtype: torch.dtype) -> Value:

@@ -23,7 +23,10 @@ def _comparison(op: str) -> Rule:
     def rule(e: Emitter, x: Any, a: Arguments) -> Value:
         """Rounding keeps any integer on its side of a small one."""
         is_small = isinstance(a["other"], int) and abs(a["other"]) < EXACT
-        return e(op, e.rounded(x) if is_small else x, a["other"])
+        other = a["other"]
+        if isinstance(other, float) and x.dtype in FLOATS:  # PyTorch compares in the tensor's type.
+            other = torch.tensor(other).to(x.dtype).item()
+        return e(op, e.rounded(x) if is_small else x, other)
 
     return rule
 
@@ -77,6 +80,8 @@ def _shifted(e: Emitter, x: Any, a: Arguments) -> Value:
 def _converted(e: Emitter, x: Any, a: Arguments) -> Value:
     """To an integer type only from one that it holds."""
     require(a["type"] in (*FLOATS, torch.bool) or (a["type"] not in BYTES and is_exact(x) and x.dtype not in FLOATS))
+    if x.op == "copy" and x.name.startswith("to_copy") and x.dtype != torch.float32 == x.args[0].dtype == a["type"]:
+        x = e.add(Value("stored", (x,), x.shape, x.dtype, x.name))  # A cast there and back is made for its rounding.
     return e.as_mask(x) if a["type"] == torch.bool else e.rounded(x)
 
 

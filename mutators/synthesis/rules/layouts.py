@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..emitter import Emitter, positions
-from ..graph import Call, Code, Stride, Value, require
+import torch
+
+from ..emitter import Emitter, is_exact, positions
+from ..graph import FLOATS, Call, Code, Stride, Value, require
 from ..poly import ONE, Dim, Poly, is_unit
 from .rule import Arguments, Rule
 
@@ -111,6 +113,7 @@ def _flip(e: Emitter, x: Any, a: Arguments) -> Value:
 def _stack(e: Emitter, parts: Sequence[Value], a: Arguments) -> Value:
     shape, along = parts[0].shape, a["dim"] % len(a["shape"])
     require(2 <= len(parts) <= MOST_STACKED and all((each.shape, each.dtype) == (shape, a["type"]) for each in parts))
+    require(a["type"] in (*FLOATS, torch.bool) or all(map(is_exact, parts)))
     stacked = (*shape[:along], (len(parts),) * len(e.unit), *shape[along:])
     return e.add(Value("stack", tuple(parts), stacked, a["type"], "stacked", along))
 
