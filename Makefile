@@ -11,7 +11,7 @@ run: setup
 	$(BIN)/kernelqd search task=cross_entropy budget=quick
 
 test: lint
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 # With the PyTorch, Triton, CuPy and pytest that $(PYTHON) already has. It installs nothing, and needs no network.
 gpu-check:

@@ -19,12 +19,13 @@ def main() -> int:
     parser.add_argument("tasks", nargs="*", default=list(builtin_tasks()), metavar="TASK")
     parser.add_argument("--arch", default="sm_90")
     parser.add_argument("--dtype")
+    parser.add_argument("--first", type=int, metavar="N", help="only so many of each task's seeds")
     args = parser.parse_args()
     (target,), failures, cells = choose_targets(args.backend, args.arch, []), 0, set()
     print(load_backend(target).toolchain())
     for name in args.tasks:
         spec = read_task(name, dtype=args.dtype)
-        seeds = Structures(Task(spec), target).seeds()
+        seeds = Structures(Task(spec), target).seeds()[: args.first]
         with Evaluator(spec, target=target) as evaluator, ThreadPoolExecutor(2) as pool:
             results = list(pool.map(evaluator.evaluate, [Job(seed.source) for seed in seeds]))
         for seed, result in zip(seeds, results, strict=True):

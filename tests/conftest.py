@@ -25,6 +25,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that no worker is left with one at the end."""
+    slow = ["synthesis", "ray", "search", "backends", "cases", "gpu_synthesis", "llm_search"]
+    order = {f"test_{name}": place for place, name in enumerate(slow)}
+    items.sort(key=lambda item: order.get(item.path.stem, len(order)))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """No test depends on what an earlier run built. The space is there to be handled."""

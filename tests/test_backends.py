@@ -194,7 +194,10 @@ def test_load_inline_is_built_for_the_target():
 
 
 def test_an_unmeasured_search_shows_no_speed_and_is_measured_when_resumed_with_a_device(cli, tmp_path, monkeypatch):
-    run, options = tmp_path / "run", ["task=softmax", "sizes.rows=4", "backend=cuda", "budget.evaluations=7"]
+    run, options = (
+        tmp_path / "run",
+        ["task=softmax", "sizes.rows=4", "sizes.cols=1024", "backend=cuda", "budget.evaluations=7"],
+    )
     with FakeLlm("Nothing.") as server:
         outcome = cli("search", *options, f"run_dir={run}")
         later = cli("resume", run, "budget.evaluations=8", "llm.model=local", f"llm.api_base={server.url}")

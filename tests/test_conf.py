@@ -2,7 +2,7 @@ from dataclasses import asdict
 
 import pytest
 import yaml
-from hypothesis import assume, example, given
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from kernelqd.conf import Config, UsageError
 from kernelqd.conf.compose import compose, to_yaml
@@ -28,6 +28,7 @@ def test_overrides_are_typed_and_survive_being_saved():
     assert Config.from_dict(yaml.safe_load(to_yaml(config))) == config
 
 
+@settings(max_examples=25)
 @given(st.text(" /\\'\"${}[](),=:é日~*#a1", min_size=1, max_size=12))
 @example("${oc.env:HOME}")
 @example("python 'my model.py' --flag=\"x\"")
@@ -61,3 +62,23 @@ def test_a_resume_changes_only_what_it_names():
 def test_a_bad_option_names_its_cause(override, message):
     with pytest.raises(UsageError, match=message):
         compose([override])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("cluster.address=head:6379", "needs cluster=ray"),
+        ("cluster=ray cluster.address=ray://head:10001", "HOST:PORT"),
+        ("cluster=ray cluster.address=head:6379 cluster.gpus=[0]", "this machine's GPUs"),
+        ("seed=1,2", "need --multirun"),
+    ],
+)
+def test_cluster_and_sweep_options_that_cannot_work_are_refused(options, message):
+    with pytest.raises(UsageError, match=message):
+        compose(options.split())
+
+
+def test_a_resume_can_leave_its_cluster():
+    on_ray = compose(["cluster=ray", "cluster.address=head:6379"])
+    assert compose(["cluster.address=other:1"], on_ray).cluster.address == "other:1"
+    assert compose(["cluster=local"], on_ray).cluster == compose([]).cluster

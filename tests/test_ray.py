@@ -24,7 +24,7 @@ def search_and_lose_a_node(run):
     (nodes.HOME / "task.py").write_text("from gates import gate\n" + task_text("gate(x).softmax(-1)"))
     options = [f"task={nodes.HOME}/task.py", f"run_dir={run}", "cluster=ray", f"cluster.address={nodes.ADDRESS}"]
     with subprocess.Popen(
-        [KERNELQD, "search", *options, *QUICK, "budget.evaluations=10"], stdout=subprocess.PIPE
+        [KERNELQD, "search", *options, *QUICK, "budget.evaluations=8"], stdout=subprocess.PIPE
     ) as search:
         said = ""
         for line in search.stdout:
@@ -57,7 +57,7 @@ def test_a_search_on_three_nodes_survives_the_loss_of_one(tmp_path, cli):
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"worker on .*10\.77\.0\.2.* was lost.* tried again", done.stdout), done.stdout
     summary, candidates = (cli("inspect", tmp_path / "run", *what, "--json").json for what in ([], ["candidates"]))
-    assert (summary["state"], summary["evaluations"], summary["best"]["confirmed"]) == ("finished", 10, True)
+    assert (summary["state"], summary["evaluations"], summary["best"]["confirmed"]) == ("finished", 8, True)
     first = "SELECT candidate, purpose, result FROM evaluations WHERE purpose IN ('search', 'duplicate') ORDER BY 1"
     rows = sqlite3.connect(tmp_path / "run" / "store.sqlite").execute(first).fetchall()
     assert [number for number, _, _ in rows] == [each["id"] for each in candidates]

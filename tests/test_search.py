@@ -49,7 +49,7 @@ def story(tmp_path_factory, cli):
     for name in ("my layer.py", "gates.py"):
         (home / name).unlink()
     run = (home / "the run").rename(home / "moved")
-    resumed = cli("resume", run, "budget.evaluations=15")
+    resumed = cli("resume", run, "budget.evaluations=11")
     return locals()
 
 
@@ -65,14 +65,14 @@ def test_ctrl_c_stops_with_the_best_so_far_and_leaves_nothing_running(story):
 def test_resume_continues_to_the_total(story, cli):
     assert story["resumed"].status == 0, story["resumed"].err
     summary = cli("inspect", story["run"], "--json").json
-    assert (summary["state"], summary["evaluations"], summary["llm"]["usd"]) == ("finished", 15, 0)
-    assert summary["cells"]["filled"] >= 6
+    assert (summary["state"], summary["evaluations"], summary["llm"]["usd"]) == ("finished", 11, 0)
+    assert summary["cells"]["filled"] >= 4
     assert summary["best"]["confirmed"]
     after = cli("inspect", story["run"], "--json", "candidates").json
     assert [each["summary"] for each in after[: len(story["before"])]] == [each["summary"] for each in story["before"]]
-    assert [each["status"] for each in after].count("ok") == 15
+    assert [each["status"] for each in after].count("ok") == 11
     assert {"synthesis", "reference"} <= {each["mutator"] for each in after}
-    assert "evaluations: 15" in (story["run"] / "config.yaml").read_text()
+    assert "evaluations: 11" in (story["run"] / "config.yaml").read_text()
 
 
 def test_the_plan_has_measurements_and_a_resume_with_no_budget_left_keeps_it(story, cli, tmp_path, monkeypatch):

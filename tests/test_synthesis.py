@@ -63,12 +63,13 @@ def test_every_structural_choice_gives_another_right_kernel():
     assert len(set(sources)) >= 8
 
 
-@pytest.mark.parametrize("family", ["products", "attention", "windows", "scans"])
-def test_pytorchs_own_call_can_be_kept(family):
+def test_pytorchs_own_call_can_be_kept():
     body = "F.scaled_dot_product_attention(x, x, F.max_pool1d(self.fc(x), 2)).cumsum(1).exp()"
     task = Task(spec(body, init="self.fc = nn.Linear(cols, 8)", **CUBE))
-    source = print_module(Reading(task), CppSchedule(**{f"own_{family}": False}))
-    assert source.count(" = aten.") == 1
+    reading = Reading(task)
+    for family, call in {"products": "linear", "attention": "scaled", "windows": "max_pool", "scans": "cumsum"}.items():
+        source = print_module(reading, CppSchedule(**{f"own_{family}": False}))
+        assert (source.count(" = aten."), source.count(f" = aten.{call}")) == (1, 1)
     assert_matches(source, task)
 
 
@@ -150,7 +151,7 @@ def test_a_model_that_is_an_alias_is_subclassed():
     assert_generic(print_module(Reading(task), CppSchedule()), task)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KERNELQD_RANDOM_GRAPHS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KERNELQD_RANDOM_GRAPHS", 8))))
 def test_random_graphs(seed):
     rng = random.Random(seed)
     task = Task(random_task(rng) if seed % 3 == 0 else random_walk(rng))

@@ -1,7 +1,7 @@
 """Where evaluations run. The search sees only the Cluster protocol.
 
 local        this machine
-on_ray       a Ray cluster: `nodes` says which of its machines suit, and each gets actors that run a `station`
+on_ray       a Ray cluster: the `census` says which of its `nodes` suit, and these get `actors` that run a `station`
 dispatcher   which station does what, and what happens when one is lost
 connection   joining a Ray cluster, or starting a private one under a `keeper`
 """

@@ -1,6 +1,7 @@
 """Joining a Ray cluster, or starting a private one that listens and talks on loopback alone."""
 
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -90,8 +91,10 @@ def connected(config: ClusterConfig) -> Generator[None]:
         yield
 
 
-def _token(made: dict[str, str] = {}) -> str:  # noqa: B006 - Ray reads its token once in a process
-    return made.setdefault("token", secrets.token_hex(32))
+@functools.cache
+def _token() -> str:
+    """One for the process, since Ray reads it once."""
+    return secrets.token_hex(32)
 
 
 def _resources(gpus: list[int] | None) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import queue
+import sys
 import threading
 import time
 from collections import Counter
@@ -18,6 +19,7 @@ from ..results import Evaluation, Job, Kind, Roofline, SearchSpace
 from . import Note
 from .connection import connected
 from .dispatcher import Dispatcher, Gone, Worker
+from .patience import Patience
 from .station import Report, Station
 
 if TYPE_CHECKING:
@@ -25,7 +27,6 @@ if TYPE_CHECKING:
     from .census import Demand
 
 FIRST_PAUSE, PAUSE = 0.1, 1.0  # Seconds between looks at the cluster, before the first device is ready and after.
-SILENCE = 5.0  # Seconds of waiting for a device, after which the user is told.
 MOST_FAILURES = 3  # Stations in a row that a node loses before they have done anything.
 
 
@@ -50,12 +51,13 @@ class RayCluster:
         self._failures = Counter[str]()
         self._warned: set[str] = set()
         self._is_open = False  # Whether a device has been ready.
+        self._patience = Patience(config.cluster.patience, note)
         self._closing = threading.Event()
         with contextlib.ExitStack() as stack:
             stack.enter_context(connected(config.cluster))
             stack.callback(self._dismiss_all)
             self._take_census()
-            self._wait_until(lambda: self._tend() and self._is_open)
+            _wait_until(lambda: self._tend() and self._is_open)
             tender = threading.Thread(target=self._keep_tending, name="cluster", daemon=True)
             tender.start()
             stack.callback(lambda: (self._closing.set(), self._dispatcher.close(), tender.join(1)))
@@ -81,44 +83,31 @@ class RayCluster:
         from .actors import living_nodes
         from .census import Census
 
-        config, self._lacks, self._waiting_since = self._config, "no node with cores or GPUs", None
-        self._wait_until(lambda: self._has_hope(any(any(facts[1:]) for facts in living_nodes().values())))
-        has_gpus = config.cluster.gpus != [] and any(gpus for _, _, gpus in living_nodes().values())
+        config, patience = self._config, self._patience
+        _wait_until(lambda: patience.check(any(cpus or gpus for _, cpus, gpus in living_nodes().values())))
+        may_use_gpus, address = config.cluster.gpus != [], config.cluster.address
+        has_gpus = may_use_gpus and any(gpus for _, _, gpus in living_nodes().values())
         self._backend = config.backend or ("triton" if config.arch or has_gpus else "cpp")
-        if self._backend == "cpp" and not config.backend and config.cluster.address:
+        if self._backend == "cpp" and not config.backend and may_use_gpus and address:
             self._note("The cluster has no GPU now, so the run is for its CPUs. To wait for one, set backend=triton.")
         self._kind: Kind = backend_class(self._backend).kind
         if self._kind == "cpu":
-            self._clock, self._lacks = "cpu", "no node that is free to time on"
-        elif has_gpus or (config.cluster.address and config.cluster.gpus != []):
-            self._clock, self._lacks = "gpu", "no free GPU that fits (cluster.gpus=[] builds and checks without one)"
+            if config.arch:
+                raise UsageError(f"arch has no effect with backend={self._backend}, on the CPU.")
+            self._clock, patience.wanted = "cpu", "node that is free to time on"
+        elif has_gpus or (address and may_use_gpus):
+            self._clock, patience.wanted = "gpu", "free GPU that fits (cluster.gpus=[] builds and checks without one)"
         else:
-            self._clock, self._lacks = "nothing", "no free cores"
+            self._clock, patience.wanted = "nothing", "free cores"
         self._census = census = Census(self._backend, self._clock, config.cluster, self._note)
 
         def is_settled() -> bool:
             if not census.update():
                 return False
             census.require_wanted_hardware()
-            return self._has_hope(census.settle())
+            return patience.check(census.settle())
 
-        self._wait_until(is_settled)
-
-    def _wait_until(self, is_done: Callable[[], bool]) -> None:
-        while not is_done():
-            time.sleep(FIRST_PAUSE)
-
-    def _has_hope(self, has_device: bool) -> bool:
-        """Gives its argument back. Raises RunError once that has been false for too long."""
-        patience, now = self._config.cluster.patience, time.monotonic()
-        if has_device or self._waiting_since is None:
-            self._waiting_since, self._has_said = None if has_device else now, False
-        elif now > self._waiting_since + patience:
-            raise RunError(f"The cluster has {self._lacks}, and got none within cluster.patience, {patience:g} s.")
-        elif now > self._waiting_since + SILENCE and not self._has_said:
-            self._note(f"The cluster has {self._lacks}. Waiting for up to {patience:g} s.")
-            self._has_said = True
-        return has_device
+        _wait_until(is_settled)
 
     def _keep_tending(self) -> None:
         try:
@@ -139,7 +128,7 @@ class RayCluster:
         self._hire(self._census.evaluators())
         if self._is_open:
             self._hire(self._census.builders())
-        return self._has_hope(any(each.place and each.demand.judges for each in self._hires))
+        return self._patience.check(any(each.place and each.demand.judges for each in self._hires))
 
     def _hire(self, demand: "Demand") -> None:
         from .actors import Actor
@@ -149,12 +138,8 @@ class RayCluster:
             self._dismiss(hire)  # It waits for other nodes than those that there now are.
             alike.remove(hire)
         claim = {"num_cpus": demand.cpus, "num_gpus": demand.gpus}
-        counted = [
-            each for each in alike if not each.place or each.place in demand.nodes
-        ]  # Some may be on barred ones.
-        room = min(
-            demand.count - len(counted), (self._config.cluster.devices or demand.count + len(alike)) - len(alike)
-        )
+        useful = sum(not each.place or each.place in demand.nodes for each in alike)  # Others are on barred nodes.
+        room = min(demand.count - useful, (self._config.cluster.devices or sys.maxsize) - len(alike))
         for _ in range(0 if self._closing.is_set() else room):
             actor = Actor(Station, demand.nodes, claim, max(1, demand.builds) + demand.judges)
             self._hires.append(Hire(actor, demand, actor.call("node")))
@@ -216,3 +201,8 @@ class RayCluster:
     def _dismiss_all(self) -> None:
         for hire in list(self._hires):
             self._dismiss(hire)
+
+
+def _wait_until(is_done: Callable[[], bool]) -> None:
+    while not is_done():
+        time.sleep(FIRST_PAUSE)

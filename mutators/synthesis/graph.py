@@ -62,11 +62,9 @@ class Code:
     @classmethod
     def of(cls, text: str, *polys: Poly) -> "Code":
         """Each {} in `text` stands for one of `polys`."""
-        dims: list[Dim] = []
-        return cls(
-            text.format(*(each.text(lambda dim: dims.append(dim) or f"{{{len(dims) - 1}}}") for each in polys)),
-            tuple(dims),
-        )
+        dims = list(dict.fromkeys(dim for each in polys for dim in each.dims))
+        texts = [each.text(lambda dim: f"{{{dims.index(dim)}}}") for each in polys]
+        return cls(text.format(*texts), tuple(dims))
 
 
 @dataclass(frozen=True)

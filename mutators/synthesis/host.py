@@ -167,10 +167,8 @@ class _Printer:
             self._assign(self._forward, [self._name(value)], self._allocation(value))
             self._checked.add(value)
             self._dense.append(value)
-        head, arguments = (
-            "kernels." * (not self._for_gpu) + launch.function,
-            list(map(self._argument, launch.arguments)),
-        )
+        head = launch.function if self._for_gpu else f"kernels.{launch.function}"
+        arguments = list(map(self._argument, launch.arguments))
         if launch.may_fail:
             self._forward += [listed(f"if {head}(", arguments, "):"), '    raise IndexError("a label is out of range")']
         else:
@@ -187,11 +185,9 @@ class _Printer:
         alike = [each for each in self._dense if each.dtype == value.dtype and self._scope(each) is self._forward]
         if twin := next((each for each in alike if each.shape == value.shape), None):
             return f"torch.empty_like({self._name(twin)})"
-        return (
-            f"{self._name(alike[0])}.new_empty({shape})"
-            if alike
-            else f'torch.empty({shape}, dtype={value.dtype}, device="{self._device}")'
-        )
+        if alike:
+            return f"{self._name(alike[0])}.new_empty({shape})"
+        return f'torch.empty({shape}, dtype={value.dtype}, device="{self._device}")'
 
     def _packed(self, packed: Packed) -> str:
         if packed not in self._names:

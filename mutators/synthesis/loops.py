@@ -59,15 +59,13 @@ class _Loops:
         """The inner of two axes takes the outer's turns, wherever every access would step the same."""
         fusion, none, accesses = self._fusion, Poly(), self._stored + self._loaded + positions
         roles = {axis: (axis in fusion.reduced, axis in fusion.keys) for axis in self._sizes}
-        while pair := next(
-            (
-                (outer, inner)
-                for outer, inner in itertools.permutations(self._sizes, 2)
-                if roles[outer] == roles[inner]
-                and all(each.get(outer, none) == each.get(inner, none) * self._sizes[inner] for each in accesses)
-            ),
-            None,
-        ):
+
+        def are_one(pair: tuple[Axis, ...]) -> bool:
+            outer, inner = pair
+            steps = ((each.get(outer, none), each.get(inner, none) * self._sizes[inner]) for each in accesses)
+            return roles[outer] == roles[inner] and all(a == b for a, b in steps)
+
+        while pair := next(filter(are_one, itertools.permutations(self._sizes, 2)), None):
             self._sizes[pair[1]] *= self._sizes.pop(pair[0])
 
     def _for_contraction(self) -> list[Axis | None]:
@@ -104,30 +102,31 @@ class _Loops:
         return [*(axis for axis in kept + reduced if axis is not last), last]
 
     def _cost(self, axis: Axis) -> float:
-        def moving(accesses: list[dict[Axis, Poly]], apart: int) -> list[int]:
-            def one(step: int, count: int) -> int:
-                is_far = step >= FAR and count > CACHED  # Each lane then misses the cache.
-                return (
-                    1 if step == 1 else EVERY_OTHER if step == 2 and apart == GATHER else apart * (5 if is_far else 1)
-                )
-
-            return [one(abs(each[axis].at()), self._count(each)) for each in accesses if axis in each]
-
+        """Of the whole kernel, with vectors along `axis`."""
         size, total = max(1, self._sizes[axis].at()), self._count(self._sizes)
-        loads = moving(self._loaded, GATHER)
         if self._fusion.for_gpu:
-            return sum(loads + moving(self._stored, SCATTER)) - len(loads) + (size < 32) / 2
-        whole, results = (
-            [each for each in self._stored if (self._count(each) == total) == is_whole] for is_whole in (True, False)
-        )
+            loads = self._moving(self._loaded, axis, GATHER) - sum(axis in each for each in self._loaded)
+            return loads + self._moving(self._stored, axis, SCATTER) + (size < 32) / 2
+        whole = [each for each in self._stored if self._count(each) == total]
+        results = [each for each in self._stored if self._count(each) != total]
         once = [term for term in self._terms if self._reduced and term.axes.isdisjoint(self._reduced)]
-        each_turn = sum(loads + moving(whole, SCATTER)) + cost(self._terms) - cost(once)
-        loops = total / size * (math.ceil(size / LANES) * each_turn + ENTERING + TAIL * bool(size % LANES))
+        memory = self._moving(self._loaded, axis, GATHER) + self._moving(whole, axis, SCATTER)
+        vectors, rows = math.ceil(size / LANES), self._count(self._kept)
+        stretch = vectors * (memory + cost(self._terms) - cost(once)) + ENTERING + TAIL * bool(size % LANES)
         if axis in self._reduced:
-            return loops + self._count(self._kept) * (cost(once) + ACROSS_LANES * sum(map(is_accumulated, once)))
-        return loops + self._count(self._kept) / size * math.ceil(size / LANES) * (
-            cost(once) + sum(moving(results, SCATTER))
-        )
+            ending = rows * (cost(once) + ACROSS_LANES * sum(map(is_accumulated, once)))
+        else:
+            ending = rows / size * vectors * (cost(once) + self._moving(results, axis, SCATTER))
+        return total / size * stretch + ending
+
+    def _moving(self, accesses: Iterable[dict[Axis, Poly]], axis: Axis, apart: int) -> int:
+        """What one vector of each costs to load or store. `apart` is for one whose lanes are not neighbours."""
+        total = 0
+        for each in (access for access in accesses if axis in access):
+            step = abs(each[axis].at())
+            is_far = step >= FAR and self._count(each) > CACHED  # Each lane then misses the cache.
+            total += 1 if step == 1 else EVERY_OTHER if (step, apart) == (2, GATHER) else apart * (5 if is_far else 1)
+        return total
 
     def _count(self, axes: Iterable[Axis]) -> int:
         return Poly.product(self._sizes[axis] for axis in axes if axis in self._sizes).at()

@@ -202,10 +202,7 @@ class _Lowering:
             return False
         if not all(is_fixed(each, self._sizes) and each.dtype not in BYTES for each in operands):
             return False
-        made, given = (
-            sum(math.prod(dim[0] for dim in shape) for shape in shapes)
-            for shapes in ([shape for shape, _ in results], [each.source.shape for each in operands])
-        )
+        made, given = sum(_count(shape) for shape, _ in results), sum(_count(each.source.shape) for each in operands)
         return made <= 2 * given if operands else call.function == "torch.tensor"
 
     def _dim_names(self) -> dict[Dim, str]:
@@ -223,6 +220,10 @@ class _Lowering:
             given.append(bound.arguments)
         plain = {name: value for name, value in given[0].items() if is_literal(value)}
         return {name: value for name, value in plain.items() if all(each[name] == value for each in given)}
+
+
+def _count(shape: Shape) -> int:
+    return math.prod(dim[0] for dim in shape)
 
 
 def _argument_name(task: Task, position: int) -> str | None:

@@ -32,9 +32,8 @@ class Sizes:
 
     def of(self, size: Poly | Dim | int) -> Poly:
         """In dimensions that have no factors, so that sizes which must be equal compare equal."""
-        return Poly.of(size).replaced(
-            lambda dim: self.of(self._products[dim]) if dim in self._products else Poly.of(dim)
-        )
+        products = self._products
+        return Poly.of(size).replaced(lambda dim: self.of(products[dim]) if dim in products else Poly.of(dim))
 
     def series(self, size: Poly) -> Dim:
         return tuple(size.at(trace) for trace in range(self.traces))
@@ -79,11 +78,9 @@ class Sizes:
         """`dim` is `total` over `parts`, rounded down."""
         require(dim == tuple(a // b for a, b in zip(self.series(total), self.series(parts), strict=True)))
         if (exact := self.of(total).over(self.of(parts))) is None:
-            shown = (
-                "({})" if len(total.terms) > 1 else "{}",
-                "{}" if parts.constant or parts == Poly.of(parts.dims[0]) else "({})",
-            )
-            self.relate(dim, Code.of(" // ".join(shown), total, parts))
+            above = "({})" if len(total.terms) > 1 else "{}"
+            below = "{}" if parts.constant or parts == Poly.of(parts.dims[0]) else "({})"
+            self.relate(dim, Code.of(f"{above} // {below}", total, parts))
         elif exact != self.of(dim):
             self.relate(dim, Code.of("{}", total if parts.constant == 1 else exact), exact)
 
@@ -115,11 +112,8 @@ class Sizes:
         """Whether the checks of products, some of which came later, make this check needless."""
         if relation.amount is None:
             return False
-        return (
-            self.of(relation.amount) == self.of(relation.dim)
-            if relation.dim
-            else self.of(relation.amount).is_surely_natural
-        )
+        amount = self.of(relation.amount)
+        return amount == self.of(relation.dim) if relation.dim else amount.is_surely_natural
 
     @contextlib.contextmanager
     def undone_on_failure(self) -> Generator[None]:

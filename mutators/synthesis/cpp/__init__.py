@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from ..graph import Value, values_in
+from ..graph import Graph, Value, values_in
 from ..kernel import Kernel
 from ..launch import Launch
 from ..lower import Reading
@@ -48,24 +48,7 @@ def print_module(reading: Reading, schedule: CppSchedule, registers: int = 16) -
     """The kernel file, for a CPU with `registers` vector registers. Raises NotLowered."""
     graph = reading.graph(schedule.left_out)
     outline = Outline(reading.task, graph, schedule)
-    texts, steps, done = [], list[Value | Launch](), 0
-    for _, together in itertools.groupby(outline.steps, lambda step: isinstance(step, Kernel) and not schedule.staged):
-        run: list[Any] = list(together)
-        done += len(run)
-        setting = Setting(schedule, graph.sizes, "entry", outline.main in run)
-        if len(run) > 1 and isinstance(run[0], Kernel) and not schedule.staged:
-            wanted = {*values_in(graph.result), *(value for step in outline.steps[done:] for value in _reads(step))}
-            chain = Chain(run, wanted, graph, setting)
-            functions, launch = chain.print(outline.names.fresh("chain"), _printer, outline.functions, outline.main)
-            texts += functions
-            steps.append(launch)
-            continue
-        for step in run:
-            if isinstance(step, Kernel):
-                function = _printer(step, Setting(schedule, graph.sizes, "entry", step is outline.main))
-                texts.append(function.text(name := outline.functions[step]))
-                step = Launch(name, [each for _, each in function.parameters()], function.results, function.may_fail)
-            steps.append(step)
+    texts, steps = _print_steps(outline, graph, schedule)
     used = set(re.findall(r"\w+", "".join(texts)))
     used |= {"TILE_ROWS", "TILE_VECTORS", "DEEP"} if "Tiling" in used else set()
     first = {name: value for name, (value, _) in _PARAMETERS.items()} | _first_values(outline, registers)
@@ -78,6 +61,30 @@ def print_module(reading: Reading, schedule: CppSchedule, registers: int = 16) -
         "registers": registers,
     }
     return render("cpp/module.py", outline.context(steps) | context) + "\n"
+
+
+def _print_steps(outline: Outline, graph: Graph, schedule: CppSchedule) -> tuple[list[str], list[Value | Launch]]:
+    """The C++ functions, and what the Python does. Kernels that follow one another become a chain, unless staged."""
+    texts, steps, done = [], list[Value | Launch](), 0
+    for is_chained, together in itertools.groupby(
+        outline.steps, lambda step: isinstance(step, Kernel) and not schedule.staged
+    ):
+        run: list[Any] = list(together)
+        done += len(run)
+        if is_chained and len(run) > 1:
+            wanted = {*values_in(graph.result), *(value for step in outline.steps[done:] for value in _reads(step))}
+            chain = Chain(run, wanted, graph, Setting(schedule, graph.sizes, "stage", is_main=False))
+            functions, launch = chain.print(outline.names.fresh("chain"), _printer, outline.functions, outline.main)
+            texts += functions
+            steps.append(launch)
+            continue
+        for step in run:
+            if isinstance(step, Kernel):
+                function = _printer(step, Setting(schedule, graph.sizes, "entry", step is outline.main))
+                texts.append(function.text(name := outline.functions[step]))
+                step = Launch(name, [each for _, each in function.parameters()], function.results, function.may_fail)
+            steps.append(step)
+    return texts, steps
 
 
 def _printer(kernel: Kernel, setting: Setting) -> Function:

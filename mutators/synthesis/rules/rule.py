@@ -1,3 +1,5 @@
+"""The form of a rule."""
+
 from collections.abc import Callable
 from typing import Any
 

@@ -1,0 +1,82 @@
+"""How near large synthesised kernels come to the machine's peaks, untuned. Each figure is the best of several turns.
+
+Targets: products reach 80% of the arithmetic peak and beat OpenBLAS; memory-bound tasks reach 85% of the bandwidth.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np  # Before OpenMP binds this thread, or OpenBLAS's threads would inherit one core.
+import torch
+from kernelqd.evaluators.isolation.nursery import CONDITIONS
+from kernelqd.evaluators.timing.roofline import measure_peaks
+from kernelqd.mutators.synthesis import Structures
+from kernelqd.tasks import TaskSpec, read_task
+from kernelqd.tasks.modules import run_module
+from kernelqd.tasks.task import Task
+from threadpoolctl import threadpool_info
+
+N, TURNS = 2048, 7
+PRODUCT = f"""
+import torch
+n = {N}
+class Model(torch.nn.Module):
+    def __init__(self, n):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(n, n))
+    def forward(self, a, b):
+        return a @ RIGHT
+def get_inputs():
+    return [torch.randn(n, n), torch.randn(n, n)]
+def get_init_inputs():
+    return [n]
+"""
+
+
+def kernel_of(task: Task, **choices: str) -> Callable[[], object]:
+    structures = Structures(task)
+    model = run_module(structures.source(structures.schedule(**choices)), "kernel", {}).ModelNew(*task.init_inputs())
+    getattr(model, "prepare", int)()
+    inputs = task.inputs()
+    return lambda: model(*inputs)
+
+
+def fastest(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+    best = dict.fromkeys(calls, float("inf"))
+    for _ in range(TURNS):
+        for name, call in calls.items():
+            time.sleep(0.2)  # The last library's threads spin for a while.
+            for _ in range(2):
+                began = time.perf_counter()
+                call()
+                best[name] = min(best[name], time.perf_counter() - began)
+    return best
+
+
+def main() -> None:
+    if not CONDITIONS.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | CONDITIONS)
+    torch.set_grad_enabled(False)
+    measured = [measure_peaks() for _ in range(3)]
+    flops, bandwidth = max(each.flops for each in measured), max(each.bandwidth[-1] for each in measured)
+    print(f"peaks: {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s")
+    a, b = torch.randn(2, N, N)
+    blas = next(each["internal_api"] for each in threadpool_info() if "numpy" in each["filepath"])
+    products = {"PyTorch": lambda: a @ b, f"NumPy's {blas}": lambda: np.matmul(a.numpy(), b.numpy())}
+    for title, right in (("two activations", "b"), ("packed weights", "self.weight")):
+        products[f"synthesised, {title}"] = kernel_of(Task(TaskSpec("product", PRODUCT.replace("RIGHT", right))))
+    for name, seconds in fastest(products).items():
+        print(f"{N}^3 product, {name}: {2 * N**3 / seconds / 1e9:.0f} GFLOP/s, {2 * N**3 / seconds / flops:.0%}")
+    for name, tensors in (("softmax", 2), ("layer_norm", 2), ("add_rmsnorm", 3), ("swiglu", 3)):
+        task = Task(read_task(name, {"rows": 8192, "cols": 4096}))
+        times = fastest({memory: kernel_of(task, memory=memory) for memory in ("prefetch", "stream")})
+        shares = (
+            f"{memory} {tensors * 8192 * 4096 * 4 / seconds / bandwidth:.0%}" for memory, seconds in times.items()
+        )
+        print(f"{name}, 8192 x 4096: {', '.join(shares)} of the bandwidth")
+
+
+if __name__ == "__main__":
+    main()
