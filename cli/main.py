@@ -46,11 +46,14 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("kernel", metavar="KERNEL", help="a kernel file")
     with_overrides(check)
 
-    inspect = command(
-        "inspect", "show a run, its candidates, its plan or its prompts", "inspect runs/softmax candidates", json=True
-    )
+    inspect = command("inspect", "show a run, or a part of it", "inspect runs/softmax candidates", json=True)
     inspect.add_argument("run", metavar="RUN", help="a run folder")
-    inspect.add_argument("what", nargs="?", metavar="candidates|plan|prompts|ID", help="default: a summary")
+    parts = "grid, elites, candidates, failures, cost, plan, prompts or a candidate's number"
+    inspect.add_argument("what", nargs="?", metavar="PART", help=f"{parts}; default: a summary")
+
+    report = command("report", "write a run as one HTML page", "report runs/softmax --to softmax.html", json=True)
+    report.add_argument("runs", nargs="+", metavar="RUN", help="run folders or a sweep; several are compared")
+    report.add_argument("--to", metavar="FILE", help="default: report.html in the first folder")
 
     export = command("export", "write a kernel as a package", "export runs/softmax --to out --name fast_softmax")
     export.add_argument("run", metavar="RUN", help="a run folder")
