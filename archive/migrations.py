@@ -10,6 +10,7 @@ APPLICATION_ID = 0x6B716431  # Marks the file as a store. Its format is SQLite's
 def _first_tables(db: Database) -> None:
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     db.table("facts").create({"name": str, "value": str}, pk="name")
+    db.table("tensors").create({"name": str, "dtype": str, "shape": str, "data": bytes}, pk="name")
     texts = dict.fromkeys(("mutator", "parents", "summary", "genes", "digest", "source"), str)
     db.table("candidates").create({"id": int, **texts}, pk="id").create_index(["digest"])
     db.table("evaluations").create(

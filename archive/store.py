@@ -5,6 +5,7 @@ import itertools
 import json
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self
 
@@ -14,6 +15,7 @@ from ..conf import Config, UsageError
 from ..evaluators import Evaluation
 from ..evaluators.identity import source_digest
 from ..tasks import TaskSpec
+from ..tasks.stored import Stored
 from . import folder as folders
 from .plan import Plan
 from .records import Best, Candidate, Proposal
@@ -47,8 +49,14 @@ class Store:
     @classmethod
     def create(cls, folder: Path, config: Config, task: TaskSpec) -> Self:
         """Raises UsageError rather than touch a folder that holds anything."""
+
+        def fill(db: Database) -> None:
+            cls(folder, db).set(config=asdict(config), task=asdict(replace(task, tensors={})))
+            for name, tensor in task.tensors.items():
+                insert(db, "tensors", {"name": name, **vars(tensor)})
+
         lock = folders.claim(folder)
-        folders.create(folder, lambda db: cls(folder, db).set(config=asdict(config), task=asdict(task)))
+        folders.create(folder, fill)
         return cls(folder, folders.open_to_write(folder), lock)
 
     @classmethod
@@ -95,9 +103,11 @@ class Store:
     def config(self) -> Config:
         return Config.from_dict(self.get("config"))
 
-    @property
+    @cached_property
     def task(self) -> TaskSpec:
-        return TaskSpec.from_dict(self.get("task"))
+        rows = self._db.execute("SELECT name, dtype, shape, data FROM tensors")
+        tensors = {name: Stored(dtype, tuple(parsed(shape)), data) for name, dtype, shape, data in rows}
+        return TaskSpec.from_dict(self.get("task") | {"tensors": tensors})
 
     @property
     def state(self) -> Literal["running", "stopped", "finished"]:

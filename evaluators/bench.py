@@ -9,6 +9,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -69,7 +70,7 @@ class Bench:
             with as_machine_fault(f"A candidate's process could not be set up.{hint}"):
                 kernel.is_apart = kernel.request("start", self._conditions(role, workshop), None)
             with blaming("loading the file"):
-                units = kernel.request("load_kernel", source, self._spec)
+                units = kernel.request("load_kernel", source, replace(self._spec, tensors={}))
             if not isinstance(units, list) or len(units) > MAX_UNITS:
                 raise Refusal("rejected", f"It asked for more than the limit of {MAX_UNITS} builds.")
             yield kernel, units

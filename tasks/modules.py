@@ -11,8 +11,8 @@ from types import ModuleType
 from .source import imported_modules
 
 
-def run_module(source: str, label: str, helpers: Mapping[str, str]) -> ModuleType:
-    """Run `source`, in which `helpers` can be imported. Tracebacks and `inspect` show it as `label`."""
+def run_module(source: str, label: str, helpers: Mapping[str, str], **given: object) -> ModuleType:
+    """Run `source`, which can import `helpers` and has the globals `given`. Tracebacks show it as `label`."""
     for name in sorted(imported_modules(ast.parse(source)) & helpers.keys()):
         others = {other: text for other, text in helpers.items() if other != name}
         if getattr(sys.modules.get(name), "__source__", None) != helpers[name]:
@@ -20,7 +20,7 @@ def run_module(source: str, label: str, helpers: Mapping[str, str]) -> ModuleTyp
     digest = hashlib.sha256(source.encode()).hexdigest()[:8]
     module = ModuleType(f"kernelqd_{label}_{digest}")
     module.__file__ = file = f"/{digest}/{label}.py"
-    module.__dict__["__source__"] = source
+    vars(module).update(given, __source__=source)
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     sys.modules[module.__name__] = module
     exec(compile(source, file, "exec", dont_inherit=True), module.__dict__)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from ..conf import UsageError, nearest, read_python
 from .source import Size, assigned_names, imported_modules, is_size, with_sizes
+from .stored import Stored
 
 BUILTIN = Path(__file__).with_name("builtin")
 
@@ -20,6 +21,8 @@ class TaskSpec:
     sizes: dict[str, Size] = field(default_factory=dict)
     dtype: str | None = None
     helpers: dict[str, str] = field(default_factory=dict)  # The files beside it that it imports, by module name.
+    tensors: dict[str, Stored] = field(default_factory=dict)  # Its text gets them from `stored(name)`.
+    origin: dict[str, Any] = field(default_factory=dict)  # As JSON: the format that it was converted from, if any.
 
     @property
     def text(self) -> str:

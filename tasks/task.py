@@ -15,9 +15,11 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from ..conf import UsageError, nearest
+from ..runtime.weights import named_weights
 from .modules import describe_error, run_module
 from .source import Size, assigned_names, is_size
 from .spec import TaskSpec
+from .stored import WEIGHTS
 
 _SEEDING = threading.RLock()  # The generators are the process's, and each GPU has an evaluator thread.
 
@@ -53,7 +55,7 @@ class Task:
         self.spec = spec
         self.dtype: torch.dtype | None = getattr(torch, spec.dtype) if spec.dtype else None
         with self._blaming("Loading the file"), seeded(0):
-            self.module = run_module(spec.text, "task", spec.helpers)
+            self.module = run_module(spec.text, "task", spec.helpers, stored=lambda name: spec.tensors[name].tensor())
         for name in ("Model", "get_inputs"):
             if not callable(getattr(self.module, name, None)):
                 raise TaskError(f"{name} is missing from the task {spec.name}.")
@@ -100,6 +102,9 @@ class Task:
         arguments = self.init_inputs()
         with self._blaming("Model(*get_init_inputs())"), seeded(seed):
             model = self.module.Model(*arguments).eval().requires_grad_(False)
+            for name, weight in named_weights(model).items() if self.spec.tensors else ():
+                if trained := self.spec.tensors.get(WEIGHTS + name):
+                    weight.copy_(trained.tensor())
             return model.to(self.dtype) if self.dtype else model
 
     def inputs(self, seed: int = 0) -> list[Any]:
