@@ -59,7 +59,11 @@ def used_names(node: ast.AST) -> set[str]:
         local = local.union(*(bound_names(statement) for statement in node.body))
         outside = [node.args, *node.decorator_list, *filter(None, [node.returns])]
         return (used.union(*map(used_names, node.body)) - local).union(*map(used_names, outside))
-    return used.union(*map(used_names, ast.iter_child_nodes(node)))
+    used = used.union(*map(used_names, ast.iter_child_nodes(node)))
+    if isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
+        local = set().union(*(bound_names(each.target) for each in node.generators))
+        return (used - local) | used_names(node.generators[0].iter)
+    return used
 
 
 def bound_names(node: ast.AST) -> set[str]:

@@ -50,11 +50,21 @@ def builtin_tasks() -> dict[str, Path]:
 
 
 def read_task(name: str, sizes: Mapping[str, Any] | None = None, dtype: str | None = None) -> TaskSpec:
-    """A built-in task by name, or a task file by path. Raises UsageError, and runs none of the task's code."""
+    """A built-in task by name, or a task file or another project's problem by path.
+
+    Raises UsageError, and runs none of the task's code.
+    """
+    from .formats import read_problem  # It makes TaskSpecs.
+
     path = builtin_tasks().get(name) or Path(name).expanduser()
     if not path.exists() and path.suffix != ".py" and len(path.parts) <= 1:
         hint = "Several tasks need --multirun." if "," in name else nearest(name, builtin_tasks())
         raise UsageError(f"There is no built-in task or file named {name}. {hint}")
+    if problem := read_problem(path):
+        return replace(problem, dtype=dtype).resized(sizes or {})
+    if path.is_dir() and not (path := path / "task.py").exists():
+        marks = "task.py, definition.json, task.yml or func_forward.py"
+        raise UsageError(f"The folder {path.parent} has no {marks}. A folder of tasks needs --multirun.")
     source = read_python(path, "task file")
     helpers: dict[str, str] = {}
     _collect_helpers(source, path, helpers)
