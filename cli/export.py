@@ -1,41 +1,45 @@
-"""`export`: a candidate as a package, after one more check."""
+"""`export`: a run's best kernels as a package, after one more check."""
 
-import shlex
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from ..archive import Store
-from ..conf import RunError
-from ..evaluators import Job
-from .describe import speedups
-from .terminal import console, say
+from ..export.writing import check_target, format_named, write
+from .describe import BASELINE_NAMES
+from .terminal import console, plain, print_json, say, stdout_to_stderr
 
 
 def export(args: Namespace) -> int:
-    with Store.open(Path(args.run)) as store:
-        if args.candidate is not None:
-            candidate = store.candidate(args.candidate)
-        elif best := store.best():
-            candidate = best.candidate
-        else:
-            raise RunError(f"The run in {store.folder} has no right kernel to export.")
-        spec, config, source = store.task, store.config, store.source(candidate.id)
-    from ..evaluators.backends import choose_targets
-    from ..evaluators.evaluator import Evaluator
-    from ..export import check_target, write_package
+    check_target(folder := Path(args.to).expanduser(), args.name, args.overwrite)
+    status = console(stderr=True).status("Loading PyTorch", refresh_per_second=2)
+    with Store.open(Path(args.run)) as store, stdout_to_stderr(), status:
+        from ..export.selection import require_worthwhile, select
 
-    check_target(folder := Path(args.to), args.name)
-    if not (target := choose_targets(config.backend, config.arch)[0]).can_time:
-        raise RunError("A GPU kernel is checked and timed again before it is exported, and there is no such GPU here.")
-    status = console(stderr=True).status(f"Checking candidate {candidate.id} again", refresh_per_second=2)
-    with status, Evaluator(spec, config.eval, target) as evaluator:
-        evaluation = evaluator.evaluate(Job(source))
-    if evaluation.status != "ok":
-        raise RunError(f"Candidate {candidate.id} was not exported: {evaluation.status}. {evaluation.reason}")
-    origin = f"candidate {candidate.id} of the run {Path(args.run).absolute().name}, made by {candidate.mutator}"
-    write_package(folder, args.name, spec, source, evaluation, origin)
-    say(f"Exported candidate {candidate.id} to {folder}: {speedups(evaluation)}", "bold")
-    if not evaluation.beats_pytorch:
-        say("It does not beat PyTorch.", "yellow")
-    say(f"\nNext:\n  pip install {shlex.quote(str(folder.absolute()))}\n  from {args.name} import ModelNew")
+        (form := format_named(args.format)).require_fit(store.task)
+        shipment = select(store, args.name, args.candidate, lambda text: status.update(plain(text)))
+        if args.candidate is None:
+            require_worthwhile(shipment, "--candidate {}")
+        shipment = replace(shipment, any_size=shipment.any_size or args.any_size)
+        write(shipment, folder, args.format, args.overwrite)
+    served = {label: (kernel := shipment.kernel_for(label)) and kernel.candidate for label in shipment.workloads}
+    if args.json:
+        print_json(
+            {
+                "folder": str(folder),
+                "speedup": shipment.speedup and {"compile": None} | shipment.speedup,
+                "workloads": served,
+                "caveats": shipment.caveats,
+            }
+        )
+        return 0
+    speedups = ", ".join(f"{value:.2f}x {BASELINE_NAMES[name]}" for name, value in (shipment.speedup or {}).items())
+    say(f"Exported to {folder}: {speedups or 'unmeasured'}", "bold")
+    for label, candidate in served.items():
+        say(f"  {label}: {f'candidate {candidate}' if candidate else 'the reference, since no kernel is faster'}")
+    if not shipment.any_size and args.format == "package":
+        say(f"  Other sizes run the reference. With --any-size they run candidate {shipment.kernels[0].candidate}.")
+    for caveat in shipment.caveats:
+        say(caveat, "yellow")
+    say("\n  ".join(["\nNext:", *form.next_steps(shipment, folder)]))
     return 0

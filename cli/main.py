@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ..conf import RunError, UsageError
+from ..export.writing import FORMATS
 
 INTERRUPTED = 130
 _STOPS = (signal.SIGINT, signal.SIGTERM)
@@ -55,11 +56,16 @@ def parser() -> argparse.ArgumentParser:
     report.add_argument("runs", nargs="+", metavar="RUN", help="run folders or a sweep; several are compared")
     report.add_argument("--to", metavar="FILE", help="default: report.html in the first folder")
 
-    export = command("export", "write a kernel as a package", "export runs/softmax --to out --name fast_softmax")
+    export = command(
+        "export", "write the best kernels as a package", "export runs/softmax --to out --name fast", json=True
+    )
     export.add_argument("run", metavar="RUN", help="a run folder")
     export.add_argument("--to", required=True, metavar="DIR", help="a new or empty folder")
     export.add_argument("--name", required=True, help="the name to import the package by")
-    export.add_argument("--candidate", type=int, metavar="ID", help="default: the best")
+    export.add_argument("--candidate", type=int, metavar="ID", help="this kernel alone, even if slow or unmeasured")
+    export.add_argument("--format", choices=FORMATS, default=FORMATS[0], help="default: a pip package")
+    export.add_argument("--any-size", action="store_true", help="run the winner at sizes that were not measured, too")
+    export.add_argument("--overwrite", action="store_true", help="replace an earlier export in DIR")
 
     memory = command("memory", "show which strategies paid in earlier runs", "memory --add team.sqlite", json=True)
     memory.add_argument("--file", help="default: the one that runs use by default")

@@ -1,7 +1,6 @@
 """`search` and `resume`."""
 
 import contextlib
-import re
 import sqlite3
 from argparse import Namespace
 from dataclasses import asdict
@@ -11,6 +10,7 @@ from ..archive import Store
 from ..archive.sweep import Sweep
 from ..conf import Config, RunError, UsageError
 from ..conf.compose import compose, key_of
+from ..export.writing import importable
 from ..search.collector import lasting_objects
 from ..tasks import TaskSpec, read_task
 from . import sweep
@@ -87,7 +87,7 @@ def _conclude(store: Store, status: int) -> int:
     elif best and not best.evaluation.timings:
         say(f"  {command_line('resume', store.folder)}    # on a machine with the GPU, to measure them")
     elif best and best.evaluation.beats_pytorch:
-        name = "fast_" + (re.sub(r"[^a-z0-9]+", "_", store.task.name.lower()).strip("_") or "kernel")
+        name = importable(store.task.name)
         say(f"  {command_line('export', store.folder, '--to', store.folder / 'package', '--name', name)}")
     say(f"  {command_line('inspect', store.folder)}")
     return status or (0 if best else 1)

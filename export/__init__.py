@@ -1,5 +1,6 @@
-"""An elite as a package that installs and runs without kernelqd."""
+"""A run's best kernels in a form that runs without kernelqd.
 
-from .package import check_target, write_package
-
-__all__ = ["check_target", "write_package"]
+selection, outlines   a Shipment: the kernels, checked again, and the calls that each serves
+package, formats/     its files, as a pip package or in another project's format
+writing               those files on the disk. It imports no PyTorch until then
+"""

@@ -1,83 +1,105 @@
-"""Writing the package's files."""
+"""The files of the pip package, and of the module in it, which every other format holds too."""
 
-import contextlib
-import inspect
-import keyword
+import io
 import re
-import shutil
-import sys
-import tempfile
+import shlex
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import jinja2
-from torch import nn
+import torch
 
 from .. import runtime
-from ..conf import UsageError
-from ..evaluators import Evaluation
 from ..tasks import TaskSpec
-from ..tasks.task import Task
+from ..tasks.stored import WEIGHTS, Stored
 from .imports import relocated
+from .shipment import Shipment
 
-_FOLDER = Path(__file__).with_name("templates")
+Files = dict[str, str | bytes]
+
+RUNTIME = Path(runtime.__file__).parent
+_ALWAYS = ("binding", "compiler", "custom_op", "drop_in", "routes", "weights")
+# For each function that a kernel may import: its module, the others that it needs, and its headers.
+_LAUNCHERS = {"cpp": ("library", (), ("bind.h",)), "cuda": ("cuda_library", ("nvrtc",), ("gpu.cuh",))}
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(_FOLDER),
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     keep_trailing_newline=True,
 )
+_TEMPLATES.filters["repr"] = repr
 
 
-def check_target(folder: Path, name: str) -> None:
-    """Raises UsageError if the package could not be imported as `name`, or `folder` holds anything."""
-    if not re.fullmatch(r"[A-Za-z]([A-Za-z0-9_]*[A-Za-z0-9])?", name) or keyword.iskeyword(name):
-        raise UsageError(f"--name must be a name that Python can import, such as fast_softmax, not {name!r}.")
-    if name in sys.stdlib_module_names | {"torch", "numpy", "kernelqd"}:
-        raise UsageError(f"A package named {name} would clash with the module of that name.")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} already exists and is not an empty folder. Choose another with --to.")
+def require_fit(spec: TaskSpec) -> None:
+    """Every task fits a package."""
 
 
-def write_package(folder: Path, name: str, spec: TaskSpec, source: str, evaluation: Evaluation, origin: str) -> None:
-    """The folder appears whole or not at all."""
-    check_target(folder, name)
-    facts = {
-        "name": name,
-        "task": spec,
-        "result": evaluation,
-        "origin": origin,
-        "modal": _reads_mode(Task(spec).model()),
+def files(shipment: Shipment) -> Files:
+    name, inputs = shipment.name, {k: v for k, v in shipment.spec.tensors.items() if not k.startswith(WEIGHTS)}
+    return {
+        "pyproject.toml": _rendered("pyproject.toml", shipment),
+        "README.md": _rendered("README.md", shipment, measured=readme(shipment)),
+        "benchmark.py": _rendered("benchmark.py", shipment),
+        f"test_{name}.py": _rendered("test.py", shipment),
+        "workloads.py": _rendered("workloads.py", shipment, has_inputs=bool(inputs)),
+        **({"inputs.pt": _saved(inputs)} if inputs else {}),
+        **{f"{name}/{path}": content for path, content in module_files(shipment).items()},
     }
-    files = {
-        "pyproject.toml": _TEMPLATES.get_template("pyproject.toml.jinja").render(facts),
-        "README.md": _TEMPLATES.get_template("README.md.jinja").render(facts),
-        f"{name}/__init__.py": _TEMPLATES.get_template("init.py.jinja").render(facts),
-        f"{name}/kernel.py": relocated(source, spec.helpers),
-        f"{name}/reference.py": relocated(spec.text, spec.helpers),
-        **{f"{name}/_helper_{module}.py": relocated(text, spec.helpers) for module, text in spec.helpers.items()},
+
+
+def next_steps(shipment: Shipment, folder: Path) -> list[str]:
+    return [f"pip install {shlex.quote(str(folder.absolute()))}", f"from {shipment.name} import ModelNew"]
+
+
+def module_files(shipment: Shipment) -> Files:
+    """By path in the module's folder. They work under any name for it."""
+    spec = shipment.spec
+    trained = {name.removeprefix(WEIGHTS): each for name, each in spec.tensors.items() if name.startswith(WEIGHTS)}
+    return {
+        **{f"{each.module}.py": relocated(each.source, spec.helpers) for each in shipment.kernels},
+        "__init__.py": _rendered("init.py", shipment),
+        "reference.py": relocated(spec.text, spec.helpers),
+        **{f"_helper_{module}.py": relocated(text, spec.helpers) for module, text in spec.helpers.items()},
+        **({"tensors.pt": _saved(trained)} if trained else {}),
+        **_runtime_files(each.source for each in shipment.kernels),
     }
-    try:
-        folder.absolute().parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.absolute().parent, prefix=".export-") as temporary:
-            draft = Path(temporary, "package")
-            ignored = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(Path(runtime.__file__).parent, draft / name / "_runtime", ignore=ignored)
-            for path, text in files.items():
-                (draft / path).write_text(text, encoding="utf-8")
-            if folder.exists():  # It may be someone's working folder, so it is filled, not replaced.
-                for each in draft.iterdir():
-                    shutil.move(each, folder)
-            else:
-                draft.rename(folder)
-    except OSError as error:
-        raise UsageError(f"Cannot write the package to {folder}: {error.strerror}.") from None
 
 
-def _reads_mode(model: nn.Module) -> bool:
-    """Whether training mode might change its result, as it does with dropout. Kernels are checked in eval mode."""
-    classes = {each for module in model.modules() for each in type(module).__mro__} - {nn.Module, object}
-    for each in classes:
-        with contextlib.suppress(OSError, TypeError):
-            if re.search(r"\.training\b", inspect.getsource(each)):
-                return True
-    return False
+def readme(shipment: Shipment) -> str:
+    """The figures, hardware, tolerance and origin, in Markdown."""
+    return _rendered("measured.md", shipment)
+
+
+def _rendered(name: str, shipment: Shipment, **more: object) -> str:
+    is_trained = any(each.startswith(WEIGHTS) for each in shipment.spec.tensors)
+    return _TEMPLATES.get_template(f"{name}.jinja").render(export=shipment, is_trained=is_trained, **more)
+
+
+def _runtime_files(sources: Iterable[str]) -> Files:
+    """Only those that these kernels need."""
+    text = "\n".join(sources)
+    imported = " ".join(re.findall(r"from\s+kernelqd\.runtime\s+import\s+(\([^)]*\)|.*)", text))
+    used = {name: parts for name, parts in _LAUNCHERS.items() if re.search(rf"\b{name}\b", imported)}
+    modules = [*_ALWAYS, *(module for own, others, _ in used.values() for module in (own, *others))]
+    headers = [header for *_, own in used.values() for header in own] + _included(text)
+    for header in headers:
+        headers += [each for each in _included(_read(f"include/{header}")) if each not in headers]
+    paths = [*(f"{module}.py" for module in modules), *(f"include/{header}" for header in headers)]
+    exported = "".join(f"from .{own} import {name}\n" for name, (own, *_) in used.items())
+    return {"_runtime/__init__.py": f'"""Builds and launches the kernels."""\n\n{exported}'.rstrip() + "\n"} | {
+        f"_runtime/{path}": _read(path) for path in paths
+    }
+
+
+def _included(text: str) -> list[str]:
+    names = re.findall(r"""#\s*include\s*\\?["<]([\w.]+)""", text)
+    return [name for name in names if (RUNTIME / "include" / name).is_file()]
+
+
+def _read(path: str) -> str:
+    return (RUNTIME / path).read_text(encoding="utf-8")
+
+
+def _saved(tensors: Mapping[str, Stored]) -> bytes:
+    torch.save({name: each.tensor() for name, each in tensors.items()}, file := io.BytesIO())
+    return file.getvalue()

@@ -1,118 +1,150 @@
-"""Running a kernel in a reference's place, in an exported package."""
+"""Running kernels in a reference's place, in an exported package."""
 
-import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import nn
+from torch.autograd import forward_ad
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from .weights import match_weights, move, named_weights
+from . import custom_op
+from .binding import Binding, declined, key_of, settings_of
+from .compiler import BuildError
+from .routes import Route, outline, tensors_of
+from .weights import named_weights
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """What an export knows of its kernels."""
+
+    name: str
+    package: str  # The name that it was imported by.
+    device: str  # The type of device that they are for.
+    routes: tuple[Route, ...]
+    for_any_size: str | None = None  # The kernel that is tried at sizes that were not measured.
+    reentrant: Sequence[str] = ()  # Those that threads may run at once.
+    needs_eval: bool = False  # The reference behaves otherwise in training mode.
+    trained: Path | None = None  # Weights that each new model starts with.
 
 
 class DropIn(nn.Module):
-    """Mixed in before the reference's class, whose weights, state_dict and methods it keeps.
+    """Mixed in before the reference's class, whose weights, state_dict and methods it keeps."""
 
-    The kernel's model is no submodule. It shares the reference's tensors, and is made again whenever they may
-    have been replaced or changed.
-    """
+    _kernels: ClassVar[Kernels]
+    _kernel_operator: ClassVar[Any]
+    _kernel_parameters: ClassVar[list[str]]  # Of the reference's forward.
 
-    kernel_class: ClassVar[Callable[..., nn.Module]]
-    kernel_device: ClassVar[str]  # The type of device that the kernel is for.
-    kernel_needs_eval: ClassVar[bool]  # The reference behaves otherwise in training mode.
+    def __init_subclass__(cls, kernels: Kernels | None = None) -> None:
+        super().__init_subclass__()
+        if kernels:
+            cls._kernels, cls._kernel_operator = kernels, custom_op.register(kernels.name, kernels.routes)
+            cls._kernel_parameters = list(inspect.signature(super().forward).parameters)[1:]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._kernel_arguments = args, kwargs
-        self._kernel_binding: _Binding | None = None
+        self._kernel_outline = arguments_of(super().__init__, args, kwargs)
+        self._kernel_settings = settings_of(self)
+        self._kernel_binding: Binding | None = None
+        self._kernel_handle = custom_op.Handle(self)
         self.register_load_state_dict_post_hook(_unbind)
+        if self._kernels.trained:
+            own = named_weights(self)
+            for name, weight in torch.load(self._kernels.trained, "cpu", weights_only=True).items():
+                own[name].detach().copy_(weight)
 
     def prepare(self) -> None:
-        """Call this after changing a weight in a way that PyTorch does not track, as through `.data`."""
+        """Call this after a change that PyTorch does not track, such as a write through `.data`."""
         _unbind(self)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or (self.training and self.kernel_needs_eval):
-            return super().forward(*args, **kwargs)
-        if torch.is_grad_enabled():
-            given = [*args, *kwargs.values(), *self.parameters()]
-            if any(each.requires_grad for each in given if isinstance(each, torch.Tensor)):
-                _unbind(self)  # An optimiser is about to change the weights, and a fused one leaves no trace.
-                return super().forward(*args, **kwargs)
-        binding = self._kernel_binding
-        if binding is None or binding.is_stale():
-            binding = self._kernel_binding = _Binding(self)
-        if binding.forward and not torch.is_autocast_enabled(self.kernel_device) and self._is_at_home(args):
-            try:
-                return binding.forward(*args, **kwargs)
-            except NotImplementedError:
-                pass
+        if (self.training and self._kernels.needs_eval) or (
+            torch.is_grad_enabled() and self._is_learning(args, kwargs)
+        ):
+            # Fused optimisers and batch norm's running statistics change weights without a trace.
+            self.__dict__["_kernel_binding"] = None
+        elif (inputs := self._by_position(args, kwargs) if kwargs else args) is not None:
+            if torch.compiler.is_dynamo_compiling():
+                result = custom_op.traced(self, inputs)
+            else:
+                result = self._run_kernel(inputs)
+            if result is not NotImplemented:
+                return result
         return super().forward(*args, **kwargs)
 
-    def _is_at_home(self, args: tuple[Any, ...]) -> bool:
-        """A kernel that does not look would take a pointer to another device's memory."""
-        if not (args and isinstance(first := args[0], torch.Tensor)):
-            return True
-        return (
-            first.is_cpu
-            if self.kernel_device == "cpu"
-            else first.is_cuda and first.get_device() == torch.cuda.current_device()
-        )
+    def _run_kernel(self, args: tuple[Any, ...]) -> Any:
+        """NotImplemented if no kernel takes the call."""
+        if torch.is_autocast_enabled(self._kernels.device) or _is_transformed():
+            return NotImplemented
+        binding = self._kernel_binding
+        if binding is None or binding.is_stale():
+            binding = self._kernel_binding = Binding(self)
+        key = tuple(map(key_of, args))
+        try:
+            call = binding.calls[key] if key in binding.calls else binding.resolve(self, args, key)
+            return call(*args) if call and not any(binding.hooks) else NotImplemented
+        except NotImplementedError:
+            return NotImplemented
+        except BuildError as error:
+            binding.calls[key] = declined(self, f"its kernel cannot be built. {str(error).rstrip('.')}")
+            return NotImplemented
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Any:
-        _unbind(self)
-        return super()._apply(fn, recurse)
+    def _run_reference(self, args: tuple[Any, ...]) -> Any:
+        return super().forward(*args)
+
+    def _is_learning(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        return any([each.requires_grad for each in (*tensors_of([args, kwargs]), *self.parameters())])  # noqa: C419
+
+    def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
+        names = self._kernel_parameters[len(args) : len(args) + len(kwargs)]
+        return (*args, *[kwargs[name] for name in names]) if sorted(names) == sorted(kwargs) else None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if not name.startswith("_") and name != "training":
+            _unbind(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_kernel_binding": None}
+        return super().__getstate__() | {"_kernel_binding": None, "_kernel_handle": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._kernel_handle = custom_op.Handle(self)
+
+
+def arguments_of(constructor: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The same outline, whether they were given by position, by name or by default."""
+    bound = inspect.signature(constructor).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return outline(dict(bound.arguments))
+
+
+def _is_transformed() -> bool:
+    """Tracers, vmap and forward gradients see PyTorch's operators, and would miss what a kernel does."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+    )
 
 
 def _unbind(model: DropIn, *_: object) -> None:
-    model._kernel_binding = None
+    model.__dict__["_kernel_binding"] = None
 
 
-class _Binding:
-    """A kernel's model on a reference's tensors. `forward` is None if the kernel declines them."""
-
-    def __init__(self, model: DropIn) -> None:
-        self.forward: Callable[..., Any] | None = None
-        weights = named_weights(model)
-        args, kwargs = model._kernel_arguments
-        self._watched: list[tuple[dict[str, Any], str, object]] = [
-            *((_holder(model, name), name.rpartition(".")[2], weight) for name, weight in weights.items()),
-            *((each._modules, name, child) for each in model.modules() for name, child in each.named_children()),
-        ]
-        self._packed_from: list[tuple[torch.Tensor, int]] = []
-        if not all(weight.device.type == model.kernel_device for weight in weights.values()):
-            return
-        if model.kernel_device == "cuda" and not torch.cuda.is_available():
-            return
-        try:
-            with torch.random.fork_rng(devices=[]), torch.no_grad():
-                kernel = type(model).kernel_class(*args, **kwargs).eval()
-                kernel = move(kernel, next((weight.device for weight in weights.values()), model.kernel_device))
-                places = match_weights({name: weight.shape for name, weight in weights.items()}, kernel)
-                for name, place in places.items():
-                    _holder(kernel, place)[place.rpartition(".")[2]] = weights[name]
-                if prepare := getattr(kernel, "prepare", None):
-                    prepare()
-                    self._packed_from = [(each, each._version) for each in weights.values() if not each.is_inference()]
-        except NotImplementedError:
-            return
-        self.forward = kernel.forward
-
-    def is_stale(self) -> bool:
-        for holder, name, held in self._watched:
-            if holder.get(name) is not held:
-                return True
-        for weight, version in self._packed_from:  # noqa: SIM110 - any() would add a generator to every call
-            if weight._version != version:
-                return True
-        return False
+def _after_any_optimiser(*_: object) -> None:
+    """A call without gradients may come between the backward pass and a fused step, which leaves no trace."""
+    for model in () if torch.compiler.is_dynamo_compiling() else custom_op.Handle.models():
+        if (binding := model._kernel_binding) and any(
+            w.is_leaf and w.grad is not None for w in binding.weights.values()
+        ):
+            _unbind(model)
 
 
-def _holder(model: nn.Module, name: str) -> dict[str, Any]:
-    """The dict in which a module keeps the tensor with this dotted name."""
-    *path, last = name.split(".")
-    module = functools.reduce(getattr, path, model)
-    return next(each for each in (module._parameters, module._buffers, vars(module)) if last in each)
+register_optimizer_step_post_hook(_after_any_optimiser)

@@ -1,7 +1,6 @@
 """One contract over all back ends, and what the GPU ones do where there is no GPU."""
 
 import contextlib
-import importlib
 import json
 import pickle
 import re
@@ -22,11 +21,12 @@ from kernelqd.evaluators.backends.gpu.code import Code
 from kernelqd.evaluators.backends.target import ARCHITECTURES, Gpu, Target
 from kernelqd.evaluators.cluster.local import LocalCluster
 from kernelqd.evaluators.evaluator import Evaluator
-from kernelqd.export import write_package
+from kernelqd.export.writing import write as write_export
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks import TaskSpec, read_task
 from kernelqd.tasks.task import Task
-from stand_in import StandIn, measured
+from stand_in import StandIn
+from test_export import imported, shipment_of
 
 EAGER = EvalConfig(["eager"])
 SOFTMAX = spec("(x * self.scale).softmax(-1)", init="self.scale = cols", sizes="rows = 3\ncols = 48\nscale = 0.5")
@@ -220,17 +220,13 @@ def test_an_unmeasured_search_shows_no_speed_and_is_measured_when_resumed_with_a
 
 
 @pytest.mark.parametrize("backend", ["triton", "cuda"])
-def test_an_exported_gpu_kernel_falls_back_on_the_cpu(backend, tmp_path, monkeypatch):
+def test_an_exported_gpu_kernel_falls_back_on_the_cpu(backend, tmp_path):
     source = Structures(Task(SOFTMAX), choose_targets(backend)[0]).seeds()[0].source
-    write_package(tmp_path / "out", f"fast_{backend}", SOFTMAX, source, replace(measured(2), kind="gpu"), "a test")
-    monkeypatch.syspath_prepend(tmp_path / "out")
-    package, x = importlib.import_module(f"fast_{backend}"), torch.randn(3, 48)
+    write_export(shipment_of(Task(SOFTMAX), f"fast_{backend}", source, kind="gpu"), tmp_path)
+    (x,) = Task(SOFTMAX).inputs()
     with torch.no_grad():
-        assert torch.equal(package.ModelNew(0.5)(x), (x * 0.5).softmax(-1))
-    assert (
-        package.ModelNew.kernel_device,
-        (tmp_path / "out" / package.__name__ / "_runtime/include/gpu.cuh").exists(),
-    ) == ("cuda", True)
+        assert torch.equal(imported(tmp_path, f"fast_{backend}").ModelNew(0.5)(x), (x * 0.5).softmax(-1))
+    assert [each.name for each in tmp_path.rglob("include/*")] == ["gpu.cuh"] * (backend == "cuda")
 
 
 def h100(number, name="H100"):

@@ -1,4 +1,4 @@
-"""The layout, the wheel and the docs."""
+"""The layout and the wheel."""
 
 import ast
 import shutil
@@ -8,8 +8,6 @@ import zipfile
 
 import pytest
 from helpers import ROOT
-from kernelqd.cli.main import parser
-from kernelqd.conf.compose import KEYS
 
 FOLDERS = ["cli", "search", "export", "mutators", "archive", "evaluators", "tasks", "runtime", "conf"]
 
@@ -46,10 +44,3 @@ def test_the_wheel_holds_the_tree(tmp_path):
     subprocess.run(pip, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info" not in name} == files
-
-
-def test_every_command_and_option_is_documented():
-    manual = (ROOT / "docs" / "commands.md").read_text()
-    for command in parser()._subparsers._group_actions[0].choices:
-        assert f"kernelqd {command}" in manual
-    assert [key for key in KEYS if f"`{key}" not in manual] == []

@@ -103,8 +103,8 @@ def test_inspect_shows_one_candidate(story, cli):
         ("resume RUN sizes.rows=3", "cannot change within a run"),
         ("resume absent", "not a run folder"),
         ("inspect RUN 999", "no candidate 999"),
-        ("export RUN --to RUN --name fine", "not an empty folder"),
-        ("export RUN --to new --name not-a-name", "--name must be"),
+        ("export RUN --to RUN --name fine", "neither empty nor an export"),
+        ("export RUN --to new --name not-a-name", "that Python can import"),
         ("check softmax absent.py seed=1", "no effect on a check"),
     ],
 )
@@ -125,22 +125,28 @@ def test_the_export_installs_and_runs_without_kernelqd(story, cli, tmp_path):
     (site / "torch.pth").write_text(sysconfig.get_path("purelib"))  # Its own .pth files, kernelqd's too, stay unread.
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--target", site]
     subprocess.run([*pip, tmp_path / "my package"], check=True)
-    shutil.rmtree(tmp_path / "my package")
+    for installed in ("fast_layer", "build"):
+        shutil.rmtree(tmp_path / "my package" / installed)
     script = """if True:
         import importlib.util, torch
         from fast_layer import ModelNew, reference
         assert importlib.util.find_spec("kernelqd") is None
-        model, fast = reference.Model(100), ModelNew(100)
+        model, fast = reference.Model(333), ModelNew(333)
         torch.nn.init.normal_(model.norm.weight)
         fast.load_state_dict(model.state_dict())
-        x, y = torch.randn(2, 7, 100)
+        x, y = torch.randn(2, 61, 333)
         with torch.no_grad(), torch.profiler.profile() as seen:
             got = fast(x, y)
         assert not any("layer_norm" in event.name for event in seen.events())
         torch.testing.assert_close(got, model(x, y))
+        import benchmark
+        benchmark.main()
     """
     environment = os.environ | {"KERNELQD_CACHE": str(tmp_path / "cache")}
-    subprocess.run([tmp_path / "env" / "bin" / "python", "-c", script], check=True, cwd=tmp_path, env=environment)
+    python, place = tmp_path / "env" / "bin" / "python", {"cwd": tmp_path / "my package", "env": environment}
+    own_test = subprocess.Popen([python, "test_fast_layer.py"], **place)  # Both build into one empty cache.
+    assert "x eager" in subprocess.check_output([python, "-c", script, "--eager-only"], text=True, **place)
+    assert own_test.wait() == 0
 
 
 def test_a_run_moved_to_other_hardware_measures_its_elites_again(story, cli, tmp_path):

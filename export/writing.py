@@ -1,0 +1,77 @@
+"""Putting an export on the disk, whole or not at all."""
+
+import importlib
+import keyword
+import re
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..conf import UsageError, nearest
+
+if TYPE_CHECKING:
+    from .shipment import Shipment
+
+FORMATS = ("package", "kernelbench", "kernels", "flashinfer", "gpumode")
+MANIFEST = ".kernelqd-export"  # Lists the names in the folder that an export wrote.
+_TAKEN = sys.stdlib_module_names | {"torch", "numpy", "triton", "cupy", "kernelqd", "benchmark", "workloads", "tests"}
+
+
+def format_named(name: str) -> Any:
+    """A module with `require_fit`, `files` and `next_steps`."""
+    if name not in FORMATS:
+        raise UsageError(f"There is no export format {name}. {nearest(name, FORMATS)}")
+    return importlib.import_module(".package" if name == "package" else f".formats.{name}", __package__)
+
+
+def importable(title: str) -> str:
+    return "fast_" + (re.sub(r"[^a-z0-9]+", "_", title.lower()).strip("_") or "kernel")
+
+
+def check_target(folder: Path, name: str, overwrite: bool = False) -> None:
+    """Raises UsageError if the package could not be imported as `name`, or if something would be lost."""
+    if not re.fullmatch(r"[A-Za-z]([A-Za-z0-9_]*[A-Za-z0-9])?", name) or keyword.iskeyword(name):
+        raise UsageError(f"The name must be one that Python can import, such as fast_softmax, not {name!r}.")
+    if name in _TAKEN:
+        raise UsageError(f"A package named {name} would clash with the module of that name.")
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if not (folder / MANIFEST).is_file():
+        raise UsageError(f"{folder} already exists, and is neither empty nor an export. Choose another folder.")
+    if not overwrite:
+        raise UsageError(f"{folder} already holds an export. Choose another folder, or ask to --overwrite it.")
+
+
+def write(shipment: "Shipment", folder: Path, form: str = "package", overwrite: bool = False) -> None:
+    check_target(folder, shipment.name, overwrite)
+    files = format_named(form).files(shipment)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)  # It may be someone's working folder, so it is filled, not replaced.
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as temporary:
+            _fill(new := Path(temporary, "new"), files)
+            _swap(folder, new, Path(temporary, "old"))
+    except OSError as error:
+        raise UsageError(f"Cannot write the export to {folder}: {error.strerror}.") from None
+
+
+def _fill(draft: Path, files: Mapping[str, str | bytes]) -> None:
+    names = sorted({Path(path).parts[0] for path in files})
+    for path, content in {**files, MANIFEST: "\n".join(names) + "\n"}.items():
+        (draft / path).parent.mkdir(parents=True, exist_ok=True)
+        (draft / path).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def _swap(folder: Path, new: Path, old: Path) -> None:
+    """What an earlier export wrote goes, and what the user has added stays."""
+    manifest = folder / MANIFEST
+    earlier = {MANIFEST, *manifest.read_text(encoding="utf-8").split()} if manifest.exists() else set()
+    present = {each.name for each in folder.iterdir()}
+    if own := sorted({each.name for each in new.iterdir()} & present - earlier):
+        raise UsageError(f"{folder / own[0]} is not from an export, and would be overwritten. Move it away first.")
+    old.mkdir()
+    for name in earlier & present:
+        (folder / name).rename(old / name)
+    for each in list(new.iterdir()):
+        each.rename(folder / each.name)

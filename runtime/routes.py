@@ -1,0 +1,82 @@
+"""Which of an export's kernels serves which call. torch.compile traces these functions, so they are plain."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+PLAIN = (torch.Tensor, torch.nn.Parameter)  # A subclass, such as a DTensor, may have no memory for a kernel to read.
+LITERALS = (bool, int, float, str, type(None), torch.dtype)
+
+
+class Like(NamedTuple):
+    """A tensor without its values."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    layout: torch.layout = torch.strided
+
+    def __repr__(self) -> str:
+        return f"Like{tuple(self[: 2 if self.layout == torch.strided else 3])}"
+
+
+@dataclass(frozen=True)
+class Route:
+    """One workload, as outlines, and the kernel that was fastest on it."""
+
+    workload: str
+    kernel: str  # A module of the package.
+    arguments: dict[str, Any]  # The constructor's.
+    weights: list[Like]  # Parameters, then buffers.
+    inputs: list[Any]
+    outputs: Any  # None where a call cannot be an operator: it changes a tensor, or its outputs' outline varies.
+
+
+def outline(value: Any) -> Any:
+    """`value` with a Like for each tensor, a list for each tuple, and a type's name for what is no literal."""
+    if type(value) in PLAIN:
+        return Like(tuple(value.shape), value.dtype, value.layout)
+    if isinstance(value, dict):
+        return {name: outline(each) for name, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [outline(each) for each in value]
+    return value if type(value) in LITERALS else f"<{type(value).__name__}>"
+
+
+def without_sizes(outlined: Any) -> Any:
+    """What must be the same for a kernel to be tried at sizes that were not measured."""
+
+    def loosened(leaf: Any) -> Any:
+        if isinstance(leaf, Like):
+            return len(leaf.shape), leaf.dtype, leaf.layout
+        return type(leaf) if type(leaf) in (int, float) else leaf
+
+    return mapped(loosened, outlined)
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: mapped(function, each) for name, each in value.items()}
+    if isinstance(value, (list, tuple)) and not isinstance(value, Like):
+        items = [mapped(function, each) for each in value]
+        return items if isinstance(value, list) else tuple(items)
+    return function(value)
+
+
+def tensors_of(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, (dict, list, tuple)):
+        return [
+            tensor for each in (value.values() if isinstance(value, dict) else value) for tensor in tensors_of(each)
+        ]
+    return [value] if isinstance(value, torch.Tensor) else []
+
+
+def filled(outlined: Any, tensors: list[torch.Tensor]) -> Any:
+    """The inverse of `outline` and `tensors_of` together."""
+    rest = list(tensors)
+    return mapped(lambda leaf: rest.pop(0) if isinstance(leaf, Like) else leaf, outlined)
+
+
+def weights_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return dict([*model.named_parameters(), *model.named_buffers()])

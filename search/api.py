@@ -1,0 +1,185 @@
+"""kernelqd from a script or a notebook."""
+
+import hashlib
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..archive import Store
+from ..conf import UsageError
+from ..export.package import module_files
+from ..export.shipment import Shipment
+from ..export.writing import check_target, format_named, importable, write
+from ..runtime.compiler import cache_folder, publish
+from ..runtime.routes import tensors_of
+from ..runtime.weights import move
+from ..tasks.capture import capture
+from ..tasks.task import Task
+from . import errands
+from .elsewhere import elsewhere
+
+Inputs = torch.Tensor | Sequence[Any]
+
+
+class Result:
+    """A run, as `optimize` and `open_run` give it. The figures are the best kernel's, as the run measured them.
+
+    Attributes:
+        folder: The run folder, for `kernelqd resume`, `inspect` and `report`.
+        speedup: Over "eager" and "compile", as the geometric mean over the workloads. None where it was not measured.
+        confirmed: Whether that is from a measurement made after the kernel was chosen. If not, it is too high.
+        hardware: What it was measured on.
+        evaluations: How many candidates the run has evaluated.
+        candidate: The best kernel's number. None while no kernel has been right.
+        source: The best kernel's file.
+    """
+
+    def __init__(self, folder: Path, *, _shipment: Shipment | None = None, _verbose: bool = False) -> None:
+        self.folder, self._checked, self._verbose = folder, _shipment, _verbose
+        with Store.open(folder) as store:
+            self._spec, best = store.task, store.best()
+            self.evaluations: int = store.count_evaluated()
+            self.hardware: str = store.get("hardware", "")
+            self.candidate: int | None = best.candidate.id if best else None
+            self.source: str | None = store.source(best.candidate.id) if best else None
+            self.speedup: dict[str, float | None] | None = best.evaluation.speedup if best else None
+            self.confirmed: bool = bool(best and best.is_confirmed)
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{value:.2f}x {name}" for name, value in (self.speedup or {}).items() if value)
+        doubt = "" if self.confirmed or not figures else ", not confirmed"
+        return f"<Result {self._spec.name}: {figures or 'nothing measured'}{doubt}, in {self.folder}>"
+
+    @cached_property
+    def module(self) -> nn.Module:
+        """The export's `ModelNew`, in eval mode, with its own copy of the weights.
+
+        The kernels are checked again first, unless `optimize` has just done so. Where none is faster it runs PyTorch.
+        """
+        shipment = self._shipment(None)
+        model = _imported(shipment).ModelNew(*(task := Task(self._spec)).init_inputs()).eval()
+        model = model.to(task.dtype) if task.dtype else model
+        return move(model, "cuda") if shipment.kind == "gpu" and shipment.speedup else model
+
+    def export(
+        self,
+        to: str | os.PathLike[str],
+        name: str,
+        *,
+        candidate: int | None = None,
+        format: str = "package",
+        any_size: bool = False,
+        overwrite: bool = False,
+    ) -> Path:
+        """As `kernelqd export` does. Raises RunError for a kernel that gains nothing, unless `candidate` names it."""
+        from ..export.selection import require_worthwhile
+
+        check_target(folder := Path(to).expanduser(), name, overwrite)
+        format_named(format).require_fit(self._spec)
+        shipment = self._shipment(candidate)
+        if candidate is None:
+            require_worthwhile(shipment, "candidate={}")
+        write(replace(shipment, name=name, any_size=shipment.any_size or any_size), folder, format, overwrite)
+        return folder
+
+    def _shipment(self, candidate: int | None) -> Shipment:
+        if candidate is None and self._checked:
+            return self._checked
+        shipment = _elsewhere(self._verbose, errands.ship, self.folder, importable(self._spec.name), candidate)
+        self._checked = shipment if candidate is None else self._checked
+        return shipment
+
+
+def optimize(
+    module_or_function: nn.Module | Callable[..., Any],
+    example_inputs: Inputs,
+    *,
+    more_inputs: Sequence[Inputs] = (),
+    evaluations: int | None = None,
+    minutes: float | None = None,
+    run_dir: str | os.PathLike[str] | None = None,
+    options: Sequence[str] = (),
+    any_size: bool = False,
+    verbose: bool = True,
+) -> Result:
+    """Search for a faster kernel. The module is left as it is, and `Result.module` gets its weights.
+
+    Args:
+        module_or_function: What to make faster, for inference.
+        example_inputs: The positional arguments of one call, or its one tensor. Kernels are for their device.
+        more_inputs: Further calls, with other sizes. Each is a workload, and gets the kernel that is fastest on it.
+        evaluations, minutes: The budget. The first limit that is reached ends the run.
+        run_dir: A new or empty folder. The default is one under `runs`.
+        options: Any others, as on the command line: `["llm.model=...", "eval.baselines=[eager]"]`.
+        any_size: Whether the best kernel also runs at sizes that were not measured. If not, PyTorch does.
+        verbose: Whether to print the progress.
+
+    Raises:
+        UsageError: The module, the inputs or an option cannot be used.
+        RunError: The search could not go on. As after a KeyboardInterrupt, the run folder holds all that it found.
+    """
+    if not callable(module_or_function) or isinstance(module_or_function, type):
+        raise UsageError(f"optimize takes an instance of torch.nn.Module or a function, not {module_or_function!r}.")
+    examples = [_arguments(each) for each in (example_inputs, *more_inputs)]
+    options = [options] if isinstance(options, str) else list(options)
+    if fixed := [each for each in options if re.match(r"\+*task=", each)]:
+        raise UsageError(f"{fixed[0]} has no effect here: the task is the module.")
+    title = getattr(module_or_function, "__name__", type(module_or_function).__name__).strip("<>")
+    spec = capture(module_or_function, examples, title)
+    device = next((each.device for each in tensors_of(examples) if each.is_cuda), None)
+    given = {"backend": "triton" if device else "cpp", "budget.evaluations": evaluations, "budget.minutes": minutes}
+    given |= {"run_dir": run_dir and os.fspath(run_dir)}
+    options = [*(f"{key}={value}" for key, value in given.items() if value is not None), *options]
+    folder, shipment = _elsewhere(verbose, errands.search, spec, options, importable(title))
+    result = Result(folder, _shipment=replace(shipment, any_size=shipment.any_size or any_size), _verbose=verbose)
+    if device:
+        move(result.module, device)
+    if verbose:
+        print(result, *shipment.caveats)
+    return result
+
+
+def open_run(folder: str | os.PathLike[str]) -> Result:
+    """Any run, as it stands now, even a live one. Nothing in it is changed. Raises UsageError for what is no run."""
+    return Result(Path(folder).expanduser().absolute())
+
+
+def _arguments(inputs: Inputs) -> Sequence[Any]:
+    if isinstance(inputs, torch.Tensor):
+        return [inputs]
+    if not isinstance(inputs, list | tuple):
+        raise UsageError(f"Example inputs are a tuple of positional arguments, not a {type(inputs).__name__}.")
+    return inputs
+
+
+def _elsewhere(verbose: bool, work: Callable[..., Any], *arguments: Any) -> Any:
+    def say(text: str) -> None:
+        if verbose:
+            print("".join(each if each.isprintable() or each == "\n" else "?" for each in text), flush=True)
+
+    return elsewhere(work, *arguments, say=say, threads=torch.get_num_threads())
+
+
+def _imported(shipment: Shipment) -> Any:
+    """Through the cache, since Triton reads its kernels from their files."""
+    files = {path: text.encode() if isinstance(text, str) else text for path, text in module_files(shipment).items()}
+    digest = hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in files.values())).hexdigest()
+    if (name := f"{shipment.name}_{digest[:12]}") not in sys.modules:
+        folder = cache_folder() / "modules" / name
+        for path, content in files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            publish(content, folder / path)
+        found = importlib.util.spec_from_file_location(name, folder / "__init__.py")
+        assert found and found.loader
+        sys.modules[name] = importlib.util.module_from_spec(found)
+        found.loader.exec_module(sys.modules[name])
+    return sys.modules[name]

@@ -1,0 +1,96 @@
+"""A live module or function, with example inputs, as a task.
+
+A task is text, so that it can be stored, sent to other machines, shown to an LLM and exported. `script` writes the
+user's own classes and functions into it, as `definitions` finds them, and `model` a constructor that puts the module
+together again. Code that has no source is written by `traced`, and the inputs by `examples`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ...conf import UsageError
+from ...runtime.weights import named_weights
+from ..draws import copied
+from ..spec import TaskSpec
+from ..stored import MAX_STORED_BYTES, WEIGHTS, Stored
+from ..task import Task, TaskError
+from .definitions import Unwritable
+from .examples import Examples
+from .model import write_function, write_module
+from .script import Script
+from .traced import Function, write_trace
+
+
+def capture(target: nn.Module | Callable[..., Any], examples: Sequence[Sequence[Any]], name: str) -> TaskSpec:
+    """Each example is a workload. `target` is left as it is. Raises UsageError."""
+    model = target if isinstance(target, nn.Module) else Function(target)
+    if (size := sum(each.numel() * each.element_size() for each in named_weights(model).values())) > MAX_STORED_BYTES:
+        limit = f"{size >> 20} MiB, and the limit is {MAX_STORED_BYTES >> 20} MiB"
+        raise UsageError(f"The weights of {name} take {limit}. Optimise one of its layers at a time.")
+    examples = tree_map_only(torch.Tensor, torch.Tensor.detach, [list(each) for each in examples])
+    expected = _results(model, examples, name)
+    examples = tree_map_only(torch.Tensor, torch.Tensor.cpu, examples)
+    obstacles = []
+    for write in _ways(target, model, len(examples[0])):
+        try:
+            write(script := Script())
+            tensors = {WEIGHTS + key: Stored.of(each) for key, each in script.weights.items()}
+            spec = TaskSpec(name, script.text() + "\n\ndef get_inputs(): ...\n", tensors=tensors)
+            _require_faithful(task := Task(spec), examples, expected)
+            return Examples(script, task, examples).spec()
+        except (Unwritable, TaskError) as obstacle:
+            obstacles.append(str(obstacle))
+    raise UsageError(
+        f"Cannot make a task of {name}. From its source: {obstacles[0]}. By tracing: {obstacles[-1]}. "
+        "Write it as a task file instead."
+    )
+
+
+def _ways(target: Any, model: nn.Module, count: int) -> Iterator[Callable[[Script], None]]:
+    yield lambda script: write_module(script, model) if target is model else write_function(script, target, count)
+    yield lambda script: write_trace(script, model, count)
+
+
+def _results(model: nn.Module, examples: list[list[Any]], name: str) -> list[Any]:
+    """In eval mode, with whatever the calls do to the weights undone."""
+    modes = {each: each.training for each in model.modules()}
+    parameters = dict(model.named_parameters())
+    state = [(each, each.clone()) for key, each in named_weights(model).items() if key not in parameters]
+    results = []
+    try:
+        for inputs in examples:
+            with torch.no_grad():
+                results.append(copied(model.eval()(*copied(inputs))))
+                for weight, before in state:
+                    if weight.layout == torch.strided and not torch.equal(weight, before):
+                        weight.copy_(before)
+    except Exception as error:
+        raise UsageError(f"{name} raises on its example inputs: {type(error).__name__}: {error}") from error
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+    return results
+
+
+def _require_faithful(task: Task, examples: list[list[Any]], expected: list[Any]) -> None:
+    for inputs, theirs in zip(examples, expected, strict=True):
+        ours, theirs = tree_leaves(task.run(task.model(), copied(inputs))), tree_leaves(theirs)
+        if len(ours) != len(theirs) or not all(map(_is_same, ours, theirs)):
+            raise Unwritable("its copy gives other results, so it is random or depends on something unseen")
+
+
+def _is_same(ours: Any, theirs: Any) -> bool:
+    """A GPU rounds otherwise than the CPU that the copy runs on."""
+    if not (isinstance(ours, torch.Tensor) and isinstance(theirs, torch.Tensor)):
+        return type(ours) is type(theirs)
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        return False
+    rounding = 8 * torch.finfo(ours.dtype).eps if ours.is_floating_point() else 0
+    allowed = rounding if theirs.is_cpu else max(rounding, 1e-2)
+    ours, theirs = ours.cdouble(), theirs.cpu().cdouble()
+    scale = float(theirs.abs().nan_to_num(0, 0, 0).mean().nan_to_num())
+    return bool(torch.isclose(ours, theirs, allowed, allowed * scale, equal_nan=True).sum() >= 0.99 * ours.numel())
