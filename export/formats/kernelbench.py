@@ -1,0 +1,122 @@
+"""A KernelBench solution: one file that defines ModelNew.
+
+Its rules forbid falling back to PyTorch, so this holds the overall winner alone, and not the package's drop-in.
+"""
+
+import ast
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+import torch
+
+from ...conf import UsageError
+from ...runtime.routes import Route, tensors_of
+from ...tasks import TaskSpec
+from ...tasks.source import statements_behind
+from ...tasks.stored import WEIGHTS
+from ...tasks.task import Task, seeded
+from ..imports import relocated
+from ..outlines import reads_mode
+from ..package import Files, module_files, readme
+from ..shipment import Shipment
+from .common import as_text, commented, device_notes, rendered, uses_triton
+from .single_file import single_file
+
+_PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
+# What its static check refuses outside comments, and an honest kernel may hold all the same.
+_FORBIDDEN = r"\btry\s*:|\bexcept(\s*:|\s+\w)|\bpass\b|\b(import|from)\s+(threading|multiprocessing|concurrent)\b"
+
+
+def require_fit(spec: TaskSpec) -> None:
+    if any(name.startswith(WEIGHTS) for name in spec.tensors):
+        raise UsageError(f"KernelBench draws weights from a seed, and {spec.name} has trained ones. Export a package.")
+    if _differs_in_training(Task(spec)):
+        raise UsageError(
+            f"KernelBench leaves its models in training mode, where {spec.name} gives other results, as batch norm and "
+            "dropout do. The kernel computes those of eval mode, so KernelBench would find it wrong."
+        )
+
+
+def files(shipment: Shipment) -> Files:
+    require_fit(shipment.spec)
+    return {f"{shipment.name}.py": _solution(_winner_alone(shipment))}
+
+
+def next_steps(shipment: Shipment, folder: Path) -> list[str]:
+    shipment = _winner_alone(shipment)
+    options = [
+        shlex.quote(f"kernel_src_path={folder.absolute() / shipment.name}.py"),
+        f"backend={'triton' if uses_triton(shipment) else 'cuda'}",
+        f"precision={_PRECISIONS.get(shipment.spec.dtype or '', 'fp32')}",
+    ]
+    notes = _notes(shipment)
+    if objection := _objection(shipment):
+        notes.append(f"KernelBench's optional static check will refuse the file, since {objection}.")
+        options.append("check_kernel=False")
+    command = f"python scripts/run_and_check.py ref_origin=local ref_arch_src_path=PROBLEM.py {' '.join(options)}"
+    return [*commented([*notes, "In KernelBench's checkout:"]), command]
+
+
+def _differs_in_training(task: Task) -> bool:
+    if not reads_mode(task.model()):
+        return False
+    with seeded(0):
+        checked, run = (tensors_of(task.run(task.model().train(mode), task.inputs())) for mode in (False, True))
+    return len(checked) != len(run) or not all(
+        a.shape == b.shape and torch.allclose(a, b, rtol=1e-4, atol=1e-4, equal_nan=True)
+        for a, b in zip(checked, run, strict=True)
+    )
+
+
+def _winner_alone(shipment: Shipment) -> Shipment:
+    """Its routes serve only the table of figures."""
+    winner = shipment.kernels[0]
+    routes = [Route(label, winner.module, {}, [], [], None) for label in shipment.workloads]
+    return replace(shipment, kernels=[winner], routes=routes)
+
+
+def _solution(shipment: Shipment) -> str:
+    package = as_text(module_files(shipment)) | {
+        "__init__.py": rendered("kernelbench_init.py", device="cuda" if shipment.kind == "gpu" else "cpu"),
+        "reference.py": relocated(_model_alone(shipment.spec), shipment.spec.helpers),
+    }
+    about = "\n".join([readme(shipment), *_notes(shipment)])
+    return single_file("kernelbench.py", shipment.name, _in_use(package), about)
+
+
+def _notes(shipment: Shipment) -> list[str]:
+    notes = device_notes(shipment, "KernelBench", outcome="it raises an error")
+    if shipment.spec.sizes:
+        notes.append("The search changed the problem's sizes. At others the kernel's speed is unknown.")
+    return notes
+
+
+def _objection(shipment: Shipment) -> str | None:
+    code = re.sub(r"(#|//).*", "", _solution(shipment))
+    if not (uses_triton(shipment) or ("__global__" in code and "load_inline" in code)):
+        return "it knows only Triton, and CUDA that load_inline builds"
+    return f"it holds the words `{found[0]}`" if (found := re.search(_FORBIDDEN, code)) else None
+
+
+def _model_alone(spec: TaskSpec) -> str:
+    """Without docstrings, where the static check would take a "forward pass" for a `pass` statement."""
+    tree = ast.Module(statements_behind(ast.parse(spec.text), ["Model"]), [])
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            node.body = node.body[1:] or [ast.Expr(ast.Constant(...))]
+    return ast.unparse(tree) + "\n"
+
+
+def _in_use(package: Mapping[str, str]) -> dict[str, str]:
+    """Without the modules that nothing imports."""
+    used = [path for path in package if path.endswith("__init__.py") or not path.endswith(".py")]
+    for path in used:
+        for node in ast.walk(ast.parse(package[path])) if path.endswith(".py") else ():
+            if isinstance(node, ast.ImportFrom) and node.level:
+                base = PurePosixPath(path).parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                named = [f"{base}.py", *(f"{base / alias.name}.py" for alias in node.names)]
+                used += [each for each in named if each in package and each not in used]
+    return {path: text for path, text in package.items() if path in used}
