@@ -17,6 +17,7 @@ from ..evaluators.identity import source_digest
 from ..tasks import TaskSpec
 from ..tasks.stored import Stored
 from . import folder as folders
+from .history import History
 from .plan import Plan
 from .records import Best, Candidate, Proposal
 from .rows import insert, parsed
@@ -43,7 +44,7 @@ _ELITES = f"SELECT candidate FROM (SELECT candidate, max(fitness - candidate * 1
 class Store:
     def __init__(self, folder: Path, db: Database, lock: BinaryIO | None = None) -> None:
         self.folder, self._db, self._lock = folder, db, lock
-        self.transcript = Transcript(db)
+        self.transcript, self.history = Transcript(db), History(db)
         self._recent: dict[int, Candidate] = {}  # A writer's: nobody else can change them.
 
     @classmethod
