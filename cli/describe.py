@@ -3,11 +3,12 @@
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..archive import Store
+from ..archive import Candidate, Store
 from ..archive.transcript import Spending
 from ..evaluators import Evaluation
 from .terminal import say
@@ -19,13 +20,41 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
 
 
+def elapsed(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{rest} s" if not minutes else f"{minutes} min {rest} s" if minutes < 60 else f"{minutes / 60:.1f} h"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def dollars(usd: float | None) -> str:
+    return "price unknown" if usd is None else f"${usd:.2g}" if 1e-4 <= usd < 0.01 else f"${usd:,.2f}"
+
+
 def speedups(evaluation: Evaluation) -> str:
     measured = (evaluation.speedup or {}).items()
     return ", ".join(f"{value:.2f}x {BASELINE_NAMES[name]}" for name, value in measured if value)
 
 
+def speed_on(hardware: str | None, candidate: Candidate) -> float | None:
+    """Its speed-up over eager, if that was measured, and on this hardware."""
+    evaluation = candidate.evaluation
+    return evaluation.fitness if evaluation and evaluation.timings and evaluation.hardware == hardware else None
+
+
+def outcome(hardware: str | None, candidate: Candidate) -> str:
+    """In a word or a figure, for a list. No time from other hardware than the run's present one goes into a list."""
+    if not (evaluation := candidate.evaluation):
+        return "pending"
+    if speed := speed_on(hardware, candidate):
+        return f"{speed:.2f}x"
+    return "elsewhere" if evaluation.timings else "duplicate" if evaluation.twin else evaluation.status
+
+
 def spending(spent: Spending) -> str:
-    cost = "price unknown" if spent.usd is None else f"${spent.usd:.2f}"
+    cost = dollars(spent.usd)
     return f"{spent.calls} LLM calls ({spent.prompt_tokens:,} tokens in, {spent.reply_tokens:,} out, {cost})"
 
 
@@ -42,31 +71,37 @@ def command_line(*words: object) -> str:
     return shlex.join(["kernelqd" if is_on_path else str(program), *map(str, words)])
 
 
-def print_evaluation(evaluation: Evaluation) -> None:
+def in_lines(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
+    """Each with its style."""
     if evaluation.reason:
-        say(evaluation.reason)
+        yield evaluation.reason, ""
     for timing in evaluation.timings:
-        say(f"  {timing.workload}: {duration(timing.seconds['kernel'])} a call", "bold")
+        yield f"  {timing.workload}: {duration(timing.seconds['kernel'])} a call", "bold"
         for name, ratio in timing.speedup.items():
             versus = f"{BASELINE_NAMES[name]} ({duration(timing.seconds[name])})"
-            say(f"    {ratio.median:.2f}x {versus}, 95% interval {ratio.low:.2f} to {ratio.high:.2f}")
-        say(f"    {timing.bound_share:.0%} of the machine's bound; likely bottleneck: {timing.bottleneck}")
-        say(f"    {timing.rounds} interleaved rounds, {timing.caches} caches, on {evaluation.hardware}")
+            yield f"    {ratio.median:.2f}x {versus}, 95% interval {ratio.low:.2f} to {ratio.high:.2f}", ""
+        yield f"    {timing.bound_share:.0%} of the machine's bound; likely bottleneck: {timing.bottleneck}", ""
+        yield f"    {timing.rounds} interleaved rounds, {timing.caches} caches, on {evaluation.hardware}", ""
     if (profile := evaluation.profile) and evaluation.cell:
         own = f"launches: {len(profile.launches)}" if profile.launches else "no kernel of its own"
         if profile.launches and evaluation.timings:
             own = f"{profile.own_share:.0%} of the time in its own kernels"
         calls = f"; PyTorch calls: {', '.join(dict.fromkeys(profile.torch_ops))}" if profile.torch_ops else ""
-        say(f"  cell {evaluation.cell_name}; {own}{calls}")
+        yield f"  cell {evaluation.cell_name}; {own}{calls}", ""
         for line in profile.feedback:
-            say(f"    {line}")
+            yield f"    {line}", ""
     if coverage := evaluation.coverage:
         declined = f"; it declined {len(coverage.declined)} other shapes or layouts" if coverage.declined else ""
         checked = f"{coverage.calls} calls and {coverage.unseen_shapes} unseen shapes"
         within = f", with a tolerance of {coverage.tolerance:.1e}" if coverage.tolerance else ""
-        say(f"  right on {checked}{within}{declined}")
+        yield f"  right on {checked}{within}{declined}", ""
     for note in evaluation.notes:
-        say(f"  {note}", "yellow")
+        yield f"  {note}", "yellow"
+
+
+def print_evaluation(evaluation: Evaluation) -> None:
+    for line, style in in_lines(evaluation):
+        say(line, style)
 
 
 def print_result(store: Store) -> None:

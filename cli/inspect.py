@@ -1,136 +1,70 @@
 """`inspect`: what a run holds. It changes nothing, and works on a live run."""
 
-import math
 from argparse import Namespace
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from rich.syntax import Syntax
-
-from ..archive import Candidate, Store
+from ..archive import Store
 from ..archive.sweep import Sweep
-from ..conf import UsageError
-from ..evaluators import AXES
-from ..mutators.llm.guidance import Population
-from .describe import as_json, print_evaluation, print_result, speedups, spending
+from ..conf import UsageError, nearest
+from .candidates import print_candidate, print_candidates, print_elites, print_list
+from .cost import print_cost, totals
+from .describe import command_line, elapsed, print_result, spending
+from .failures import print_failures
+from .heat import CELLS, HeatMap, draw, print_grid
 from .plan import print_plan
+from .prompts import print_prompts
 from .standings import print_standings
-from .terminal import console, plain, print_json, print_table, say
+from .terminal import print_json, say
 
-CELLS = math.prod(map(len, AXES.values()))
+PARTS = {
+    "grid": print_grid,
+    "elites": print_elites,
+    "candidates": print_candidates,
+    "failures": print_failures,
+    "cost": print_cost,
+    "plan": print_plan,
+    "prompts": print_prompts,
+}
+LEADERS = 5  # The elites that a summary lists.
 
 
 def inspect(args: Namespace) -> int:
-    if sweep := Sweep.open(Path(args.run)):
-        if args.what:
+    folder, what = Path(args.run).expanduser(), args.what
+    if sweep := Sweep.open(folder):
+        if what:
             raise UsageError(f"{args.run} holds a sweep. Name one of the run folders in it.")
         print_standings(sweep, args.json)
         return 0
-    with Store.open(Path(args.run)) as store:
-        if args.what is None:
+    with Store.open(folder) as store:
+        if what is None:
             _summary(store, args.json)
-        elif args.what == "candidates":
-            _candidates(store.candidates(), args.json)
-        elif args.what == "plan":
-            print_plan(store, args.json)
-        elif args.what == "prompts":
-            _prompts(store, args.json)
-        elif args.what.isdecimal():
-            _one(store, store.candidate(int(args.what)), args.json)
+        elif what in PARTS:
+            PARTS[what](store, args.json)
+        elif (number := what.removeprefix("#")).isdecimal() and len(number) < 30:
+            print_candidate(store, store.candidate(int(number)), args.json)
         else:
-            raise UsageError(
-                f"Cannot inspect {args.what}. Give `candidates`, `plan`, `prompts` or a candidate's number."
-            )
+            raise UsageError(f"{what} is no part of a run, and no candidate's number. {nearest(what, PARTS)}")
     return 0
 
 
 def _summary(store: Store, json: bool) -> None:
-    elites, best, spent = store.elites(), store.best(), store.transcript.spending()
-    state, evaluations = store.state, store.count_evaluated()
+    name, elites, spent = store.get("task")["name"], store.elites(), store.transcript.spending()
+    state, evaluations, hardware = store.state, store.count_evaluated(), store.get("hardware")
     if json:
+        best = store.best()
         found = best and {"id": best.candidate.id, "speedup": best.evaluation.speedup, "confirmed": best.is_confirmed}
         counts = {"evaluations": evaluations, "cells": {"filled": len(elites), "total": CELLS}}
-        print_json(
-            {
-                "state": state,
-                "task": store.task.name,
-                **counts,
-                "best": found,
-                "llm": {name: getattr(spent, name) for name in ("calls", "usd", "prompt_tokens", "reply_tokens")},
-            }
-        )
+        about = {"state": state, "task": name, "hardware": hardware}
+        print_json(about | counts | {"best": found, "llm": totals(spent)})
         return
-    cost = f", {spending(spent)}" if spent.calls else ""
-    say(f"{store.task.name}, {state}: {evaluations} evaluations, {len(elites)} of {CELLS} cells filled{cost}\n")
+    filled = f"{len(elites)} of {CELLS} cells filled"
+    say(f"{name}, {state}: {evaluations} evaluations in {elapsed(store.seconds)}, {filled}")
+    say(f"{spending(spent)}\n" if spent.calls else "")
     print_result(store)
     if elites:
-        say("\nElites:")
-        _candidates(elites, json=False)
-
-
-def _candidates(candidates: list[Candidate], json: bool) -> None:
-    if json:
-        print_json([_row(candidate) for candidate in candidates])
-        return
-
-    def cells(candidate: Candidate) -> list[str]:
-        start = [str(candidate.id), ",".join(map(str, candidate.parents)), candidate.mutator]
-        if not (evaluation := candidate.evaluation):
-            return [*start, "pending", "", candidate.summary]
-        if evaluation.cell:
-            speed = f"{evaluation.fitness:.2f}x" if evaluation.timings else evaluation.status
-            return [*start, speed, evaluation.cell_name, candidate.summary]
-        return [*start, evaluation.status, "", " ".join(evaluation.reason.split())[:120]]
-
-    print_table(["id", "from", "mutator", "vs eager", "/".join(AXES), "what"], map(cells, candidates))
-
-
-def _prompts(store: Store, json: bool) -> None:
-    population = Population(store.transcript.variants(), store.candidates())
-    scored = [(variant, population.scores[number]) for number, variant in population.variants.items()]
-    if json:
-        print_json(
-            [asdict(each) | {"uses": score.uses, "score": score.mean, "error": score.error} for each, score in scored]
-        )
-    elif scored:
-        rows = (
-            [str(each.id), str(each.parent or ""), str(score.uses), f"{score.mean:+.2f} ± {score.error:.2f}", each.note]
-            for each, score in scored
-        )
-        print_table(["id", "from", "uses", "gain (log)", "what changed"], rows)
-        for name, text in (best := population.ranked()[0]).sections.items():
-            say(f"\n{name}, in variant {best.id}", "bold")
-            say(text)
-    else:
-        say("This run has used no LLM, so it has no prompts.")
-
-
-def _one(store: Store, candidate: Candidate, json: bool) -> None:
-    source, evaluation = store.source(candidate.id), candidate.evaluation
-    call = store.transcript.call(candidate.genes["call"]) if candidate.is_from_llm else None
-    if json:
-        more = {"source": source, "evaluation": evaluation and as_json(evaluation), "call": call and asdict(call)}
-        print_json(_row(candidate) | more)
-        return
-    if console().is_terminal:
-        console().print(Syntax(plain(source), "python", background_color="default", word_wrap=True))
-    else:
-        say(source)
-    parents = f" from {', '.join(map(str, candidate.parents))}" if candidate.parents else ""
-    say(f"Candidate {candidate.id}, by {candidate.mutator}{parents}: {candidate.summary}", "bold")
-    say(f"{evaluation.status} {speedups(evaluation)}".rstrip() if evaluation else "pending")
-    if evaluation:
-        print_evaluation(evaluation)
-
-
-def _row(candidate: Candidate) -> dict[str, Any]:
-    evaluation = candidate.evaluation
-    return {
-        "id": candidate.id,
-        "parents": candidate.parents,
-        "mutator": candidate.mutator,
-        "summary": candidate.summary,
-        "strategy": candidate.genes.get("strategy"),
-        **{name: getattr(evaluation, name, None) for name in ("status", "cell", "speedup")},
-    }
+        say()
+        draw(HeatMap.of(store, elites))
+        say(f"\n{LEADERS} of the {len(elites)} elites:" if len(elites) > LEADERS else "\nElites:")
+        print_list(elites[:LEADERS], hardware)
+    say(f"\nMore: {command_line('inspect', store.folder)} {'|'.join(PARTS)}|ID", "dim")
+    say(f"      {command_line('report', store.folder)}", "dim")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, Self
 
@@ -28,15 +29,19 @@ class Standing:
 
     @classmethod
     def of(cls, sweep: Sweep, member: Member) -> Self:
-        names, folder = (member.folder, member.label), sweep.folder / member.folder
+        return cls.at(sweep.folder / member.folder, member.label, member.error)
+
+    @classmethod
+    def at(cls, folder: Path, label: str, last_error: str = "") -> Self:
+        names = folder.name, label
         if not (folder / DATABASE).exists():
-            return cls(*names, "failed" if member.error else "waiting", error=member.error)
+            return cls(*names, "failed" if last_error else "waiting", error=last_error)
         try:
             with Store.open(folder) as store:
                 state, evaluations, best = store.state, store.count_evaluated(), store.best()
         except UsageError as error:
             return cls(*names, "failed", error=str(error))
-        error = member.error if state == "stopped" else ""
+        error = last_error if state == "stopped" else ""
         state = "failed" if error else "waiting" if state == "stopped" and not evaluations else state
         measured = (best.evaluation.speedup or {}) if best and best.is_confirmed else {}
         speedup = {name: value for name, value in measured.items() if value}

@@ -5,13 +5,16 @@ import json
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# With the marks that turn the direction of writing, by which code can be made to look like other code.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+NARROWEST = 24  # Characters that a table's last column needs, to stand beside the others.
 
 
 def console(stderr: bool = False) -> Console:
@@ -21,7 +24,12 @@ def console(stderr: bool = False) -> Console:
 
 
 def plain(text: str) -> str:
-    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, most: int | None = None) -> str:
+    line = " ".join(plain(text).split())
+    return line if most is None or len(line) <= most else line[: most - 1] + "…"
 
 
 def say(text: str = "", style: str | None = None) -> None:
@@ -37,18 +45,29 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """The last column takes the room that is left."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        table.add_column(heading, no_wrap=heading != headings[-1])
-    for row in rows:
-        table.add_row(*map(plain, row))
-    print_rich(table)
+    """The last column takes the room that is left, or lines of its own. rich's tables take a millisecond a row."""
+    cells = [list(map(one_line, row)) for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) + 2 for column in zip(*cells, strict=True)][:-1]
+    indent, total = sum(widths), console().width
+    for row in cells:
+        *first, last = row
+        start = "".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(first, widths, strict=True))
+        if indent + cell_len(last) <= total:
+            lines = [start + last]
+        elif indent + NARROWEST <= total:
+            lines = textwrap.wrap(last, total, initial_indent=start, subsequent_indent=" " * indent)
+        else:
+            lines = [start, *textwrap.wrap(last, total, initial_indent=" " * 4, subsequent_indent=" " * 4)]
+        text = "\n".join(map(str.rstrip, lines))
+        if row is cells[0]:
+            say(text, "bold")
+        else:
+            print(text)
 
 
-def print_rich(table: Table) -> None:
+def print_rich(drawing: RenderableType) -> None:
     with (out := console()).capture() as captured:
-        out.print(table, soft_wrap=False)
+        out.print(drawing, soft_wrap=False)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
