@@ -23,6 +23,11 @@ def is_dense(value: object) -> bool:
     return isinstance(value, Tensor) and value.layout == torch.strided
 
 
+def is_real(value: object) -> bool:
+    """Whether it holds numbers that can be computed with. PyTorch has no arithmetic on 8-bit and 4-bit floats."""
+    return isinstance(value, Tensor) and is_dense(value) and value.is_floating_point() and value.element_size() > 1
+
+
 def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if is_dense(leaf)]
 
@@ -39,7 +44,7 @@ class Draws:
     """Draws a task's inputs.
 
     `free` lists the positions, among the flattened inputs, of those that hold arbitrary real numbers. Only
-    they are varied. Integers, masks, labels stored as floats and inputs declared "fixed" stay as drawn.
+    they are varied. Integers, masks, quantised values, labels stored as floats and "fixed" inputs stay as drawn.
     """
 
     def __init__(self, task: Task) -> None:
@@ -48,7 +53,7 @@ class Draws:
         names = task.argument_names + [""] * len(inputs)
         self._domains = [task.domains.get(names[i]) for i, each in enumerate(inputs) for _ in tree_leaves(each)]
         leaves = tree_leaves(inputs)
-        floats = [i for i, leaf in enumerate(leaves) if is_dense(leaf) and leaf.is_floating_point()]
+        floats = [i for i, leaf in enumerate(leaves) if is_real(leaf)]
         floats = [i for i in floats if self._domains[i] != "fixed" and leaves[i].numel()]
         self.free = [i for i in floats if not _is_whole(leaves[i])] or floats
         self._repeating = [i for i in self.free if torch.equal(leaves[i], others[i])]
@@ -81,7 +86,7 @@ def randomise_weights(model: nn.Module, seed: int) -> nn.Module:
     generator = torch.Generator().manual_seed(seed)
     parameters = dict(model.named_parameters(remove_duplicate=False))
     for name, weight in model.state_dict().items():
-        if not is_dense(weight) or not weight.is_floating_point():
+        if not is_real(weight):
             continue
         if name not in parameters and _is_whole(weight) and weight.unique().numel() > 1:
             continue

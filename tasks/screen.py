@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from .draws import VARIATIONS, Draws, copied, is_dense, randomise_weights, tensors_in
+from .draws import VARIATIONS, Draws, copied, is_dense, is_real, randomise_weights, tensors_in
 from .task import Task, TaskError, seeded
 
 # The evaluator keeps the inputs and outputs of about a dozen trials, and three processes work on copies.
@@ -23,6 +23,11 @@ def screen(task: Task, allow_constant_output: bool = False) -> None:
     inputs = draws.draw(1)
     if elsewhere := [tensor.device for tensor in tensors_in(inputs) if tensor.device.type != "cpu"]:
         raise TaskError(f"get_inputs() must make its tensors on the CPU, not on {elsewhere[0]}.")
+    if hiding := [leaf for leaf in tree_leaves(inputs) if _hides_tensors(leaf)]:
+        raise TaskError(
+            f"An input of the task {task.spec.name} is a {type(hiding[0]).__name__} that holds tensors, which cannot "
+            "be copied or checked there. Pass tensors alone, or in tuples, lists and dicts."
+        )
 
     def results(inputs: list[Any], seed: int = 1) -> list[Any]:
         model, inputs = randomise_weights(task.model(), 0), copied(inputs)
@@ -40,6 +45,10 @@ def screen(task: Task, allow_constant_output: bool = False) -> None:
             f"The reference returns a {type(odd[0]).__name__} that cannot be compared. "
             "Return dense tensors or numbers, alone or in tuples, lists and dicts."
         )
+    if narrow := [each for each in tensors_in(first) if each.is_floating_point() and not is_real(each)]:
+        raise TaskError(
+            f"The reference gives a {narrow[0].dtype} tensor, which cannot be compared. Convert it to a wider type."
+        )
     if not _alike(first, results(inputs, seed=2)):
         raise TaskError(
             f"The reference of the task {task.spec.name} is random: two calls on the same input disagree. "
@@ -55,7 +64,8 @@ def screen(task: Task, allow_constant_output: bool = False) -> None:
 
 
 def require_room(task: Task) -> None:
-    needed, room = COPIES_NEEDED * (size := footprint(task)), machine_memory()
+    size = footprint(task) or sum(each.nbytes for each in tensors_in(task.inputs()))  # They may read their own values.
+    needed, room = COPIES_NEEDED * size, machine_memory()
     if needed > room:
         raise TaskError(
             f"The task {task.spec.name} is too large for this machine's memory: its tensors need {_bytes(size)}, "
@@ -80,6 +90,10 @@ def machine_memory() -> int:
     with contextlib.suppress(OSError, ValueError):
         return min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return memory
+
+
+def _hides_tensors(leaf: object) -> bool:
+    return not isinstance(leaf, torch.Tensor) and bool(tensors_in(getattr(leaf, "__dict__", None)))
 
 
 def _alike(first: list[Any], second: list[Any]) -> bool:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,15 +43,25 @@ def _read_workloads(file: Path) -> list[Workload]:
     return workloads
 
 
+def _usable(definition: Definition, workloads: list[Workload]) -> list[Workload]:
+    """One get_inputs() serves them all, so they must agree on where each input comes from. Empty ones show nothing."""
+
+    def is_empty(workload: Workload) -> bool:
+        lengths = definition.lengths(workload)
+        return any(0 in definition.shape(each, lengths) for each in definition.inputs.values())
+
+    alike = collections.defaultdict(list)
+    for workload in [each for each in workloads if not is_empty(each)] or workloads:
+        alike[tuple(workload.source(name).type for name in definition.inputs)].append(workload)
+    return max(alike.values(), key=len)
+
+
 class _Problem:
     def __init__(self, definition: Definition, workloads: list[Workload], file: Path, takes_all: bool) -> None:
         self._definition, self._file, self._total = definition, file, len(workloads)
         self._is_sol = workloads[0].definition is None
-        # One get_inputs() serves all workloads, so they must agree on where each input comes from.
-        kinds = [tuple(each.source(name).type for name in definition.inputs) for each in workloads]
-        common = collections.Counter(kinds).most_common(1)[0][0]
-        self._kinds = dict(zip(definition.inputs, common, strict=True))
-        self._workloads = [each for each, own in zip(workloads, kinds, strict=True) if own == common]
+        self._workloads = _usable(definition, workloads)
+        self._kinds = {name: self._workloads[0].source(name).type for name in definition.inputs}
         self._lengths = [definition.lengths(each) for each in self._workloads]
         operands = [*definition.inputs.values(), *definition.outputs.values()]
         self._choice = Choice.by_bytes([definition.bytes(operands, each) for each in self._lengths])
@@ -136,10 +147,11 @@ class _Problem:
         return None
 
     def _pinned(self) -> list[str]:
-        """The axes that stored inputs may depend on: an index's values are tied to lengths that its shape is not."""
+        """The axes that stored inputs may depend on. With no constraints to say which, it may be any that vary."""
         definition = self._definition
         shaping = {axis for name in self._named("safetensors") for axis in definition.inputs[name].shape or ()}
-        return [axis for axis in self._axes if axis in shaping or axis in self._workloads[0].axes]
+        tied = re.findall(r"\w+", " ".join(definition.constraints or ())) or self._workloads[0].axes
+        return [axis for axis in self._axes if axis in shaping or axis in tied]
 
     def _constraints(self) -> list[str]:
         """Those that are on axes alone and hold in every workload. The others are left to the instructions."""

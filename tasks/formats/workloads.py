@@ -10,7 +10,7 @@ from ..source import is_size
 CPU_COUNT, CPU_BYTES = 3, 16 << 20
 GPU_COUNT, GPU_BYTES = 4, 512 << 20
 UNSIZED_CPU_COUNT = 2
-NEAR_SMALLEST = 1.1  # Where weights outweigh the limit, workloads that add so little to them are kept too.
+NEAR_SMALLEST = 110  # Percent. Where weights alone pass the limit, workloads that add so little are within it.
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,14 @@ class Choice:
         order = _ascending(sizes)
 
         def within(limit: int) -> list[int]:
-            return [i for i in order if sizes[i] <= limit or sizes[i] / sizes[order[0]] <= NEAR_SMALLEST]
+            return [i for i in order if sizes[i] <= limit or 100 * sizes[i] <= NEAR_SMALLEST * sizes[order[0]]]
 
-        if not sizes[order[0]] and len(order) > 1:
-            order = order[1:]  # It has no elements, and so nothing to compute.
         return cls(_spread(within(CPU_BYTES), CPU_COUNT), _spread(within(GPU_BYTES), GPU_COUNT))
 
     @classmethod
     def by_settings(cls, rows: Sequence[Mapping[str, Any]]) -> Self:
         """Where only running the problem's code would tell the bytes, the product of the sizes ranks them."""
-        products = [math.prod(max(1, n) for value in row.values() for n in _factors(value)) for row in rows]
-        order = sorted((i for i, row in enumerate(rows) if rows.index(row) == i), key=products.__getitem__)
+        order = _ascending([math.prod(max(1, n) for value in row.values() for n in _factors(value)) for row in rows])
         return cls(order[:UNSIZED_CPU_COUNT], _spread(order, GPU_COUNT))
 
 
