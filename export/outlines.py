@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import re
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ def route_for(workload: Task, kernel: str) -> Route:
     with contextlib.suppress(TaskError), torch.device("meta"):
         return _route(workload, kernel, seed=1)
     first, second = (_route(workload, kernel, seed) for seed in (1, 2))
-    return first if first == second else Route(**vars(first) | {"outputs": None})
+    return first if first == second else replace(first, outputs=None)
 
 
 def draws_numbers(task: Task) -> bool:

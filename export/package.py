@@ -75,7 +75,7 @@ def _rendered(name: str, shipment: Shipment, **more: object) -> str:
     return _TEMPLATES.get_template(f"{name}.jinja").render(export=shipment, is_trained=is_trained, **more)
 
 
-def _runtime_files(sources: Iterable[str]) -> Files:
+def _runtime_files(sources: Iterable[str]) -> dict[str, str]:
     """Only those that these kernels need."""
     text = "\n".join(sources)
     imported = " ".join(re.findall(r"from\s+kernelqd\.runtime\s+import\s+(\([^)]*\)|.*)", text))

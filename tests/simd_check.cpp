@@ -50,7 +50,18 @@ void round_trip(const char* name, unsigned short infinity) {
     expect(std::isnan(simd::broadcast(&nan)[0]), name, NAN);
 }
 
+template <int Step>
+void strided_loads() {
+    std::vector<float> values(36 * Step + 1);
+    for (size_t i = 0; i < values.size(); i++) values[i] = i;
+    simd::each(37, [&](auto j) {
+        vec v = simd::load(simd::strided(values.data(), Step), j);
+        for (int l = 0; l < simd::count(j); l++) expect(v[l] == (j.at + l) * Step, "a strided load", Step);
+    });
+}
+
 int main() {
+    strided_loads<2>(), strided_loads<3>(), strided_loads<4>(), strided_loads<5>();
     std::vector<float> x = {0.0f, -0.0f, 1.0f, -1.0f, INFINITY, -INFINITY, NAN, 88.72f, 88.73f, -103.9f};
     for (unsigned long raw = 0; raw < 1ul << 32; raw += 20011) x.push_back(from_bits(raw));
     for (int i = -50000; i < 50000; i++) x.push_back(i * 1.01e-4f);

@@ -102,6 +102,7 @@ def draw(suites: dict[str, list[Result]], file: Path) -> None:
         axis.set_yticks(range(len(results)), [each.name[:34] for each in results], fontsize=8)
         axis.set(xscale="log", xlabel="speed-up over the faster of eager and torch.compile", title=title)
         ticks = [n for n in (1, 1.5, 2, 3, 5, 10, 20, 50, 100) if n < 1.4 * results[-1].gain]
+        ticks = [n for n in ticks if n != 1.5 or len(ticks) < 7]
         axis.set_xticks(ticks, [f"{n:g}x" for n in ticks])
         axis.set(xlim=(1, results[-1].gain ** 1.15), ylim=(-1, len(results)))
         axis.minorticks_off()

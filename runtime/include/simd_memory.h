@@ -141,7 +141,7 @@ SIMD_INLINE void store(float* p, Part j, vec v) { __builtin_ia32_storeups512_mas
 SIMD_INLINE vec load(const float* p, Part j) { return __builtin_ia32_maskloadps256((const vec*)(p + j.at), inside(j)); }
 #endif
 
-// Elements that lie `step` apart. Steps of 2 and -1 are fast where the compiler can see them.
+// Elements that lie `step` apart. Steps of 2 to 4 and of -1 are fast where the compiler can see them.
 template <class Element> struct Strided { Element* first; long step; };
 template <class Element> SIMD_INLINE Strided<Element> strided(Element* first, long step) { return {first, step}; }
 
@@ -149,8 +149,18 @@ template <class Element, class Position>
 SIMD_INLINE auto load(Strided<Element> s, Position j) {
     const Element* p = s.first + j.at * s.step;
     if constexpr (sizeof(Element) == 4 && LANES > 1 && __is_same(const Element, const float)) {
-        if (count(j) == LANES && __builtin_constant_p(s.step) && s.step == 2)
-            return shuffle(load(p), load(p + LANES - 1), [](int l) { return 2 * l + (2 * l >= LANES); });
+        if (count(j) == LANES && __builtin_constant_p(s.step) && 2 <= s.step && s.step <= 4) {
+            vec v = load(p);  // Each further load mends the lanes that it covers. The last ends at the last element.
+#pragma GCC unroll 3
+            for (int k = 1; k < s.step; k++) {
+                int from = min(k * LANES, (LANES - 1) * (s.step - 1));
+                v = shuffle(v, load(p + from), [&](int l) {
+                    int at = l * s.step;
+                    return at >= from && at < from + LANES ? LANES + at - from : k == 1 ? at % LANES : l;
+                });
+            }
+            return v;
+        }
         if (count(j) == LANES && __builtin_constant_p(s.step) && s.step == -1)
             return shuffle(load(p - (LANES - 1)), vec{}, [](int l) { return LANES - 1 - l; });
         vec v;

@@ -25,13 +25,13 @@ from .script import Script
 from .traced import Function, write_trace
 
 
-def capture(target: nn.Module | Callable[..., Any], examples: Sequence[Sequence[Any]], name: str) -> TaskSpec:
-    """Each example is a workload. `target` is left as it is. Raises UsageError."""
+def capture(target: nn.Module | Callable[..., Any], calls: Sequence[Sequence[Any]], name: str) -> TaskSpec:
+    """Each of `calls` is a workload. `target` is left as it is. Raises UsageError."""
     model = target if isinstance(target, nn.Module) else Function(target)
     if (size := sum(each.numel() * each.element_size() for each in named_weights(model).values())) > MAX_STORED_BYTES:
         limit = f"{size >> 20} MiB, and the limit is {MAX_STORED_BYTES >> 20} MiB"
         raise UsageError(f"The weights of {name} take {limit}. Optimise one of its layers at a time.")
-    examples = tree_map_only(torch.Tensor, torch.Tensor.detach, [list(each) for each in examples])
+    examples = tree_map_only(torch.Tensor, torch.Tensor.detach, [list(each) for each in calls])
     expected = _results(model, examples, name)
     examples = tree_map_only(torch.Tensor, torch.Tensor.cpu, examples)
     obstacles = []
@@ -91,6 +91,6 @@ def _is_same(ours: Any, theirs: Any) -> bool:
         return False
     rounding = 8 * torch.finfo(ours.dtype).eps if ours.is_floating_point() else 0
     allowed = rounding if theirs.is_cpu else max(rounding, 1e-2)
-    ours, theirs = ours.cdouble(), theirs.cpu().cdouble()
+    ours, theirs = ours.to(torch.cdouble), theirs.to("cpu", torch.cdouble)
     scale = float(theirs.abs().nan_to_num(0, 0, 0).mean().nan_to_num())
     return bool(torch.isclose(ours, theirs, allowed, allowed * scale, equal_nan=True).sum() >= 0.99 * ours.numel())
