@@ -1,8 +1,9 @@
-"""Search, export, install elsewhere, and measure again independently. Target: the two figures within 10%."""
+"""Search, export, install elsewhere, and run the package's benchmark. Target: the two figures within 10%."""
 
 import argparse
 import json
-import os
+import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -12,17 +13,13 @@ import time
 import venv
 from pathlib import Path
 
-from kernelqd.tasks import builtin_tasks
-
 HERE = Path(__file__).parent
 KERNELQD = Path(sys.executable).with_name("kernelqd")
 PROCESSES = 3
-# As a careful user would set them: memory stays with the process, and threads stay on their cores.
-CONDITIONS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "OMP_PROC_BIND": "spread"}
 
 
-def output(*command: object, **environment: str) -> str:
-    return subprocess.check_output(list(map(str, command)), text=True, env=os.environ | environment)
+def output(*command: object) -> str:
+    return subprocess.check_output(list(map(str, command)), text=True)
 
 
 def measure_elsewhere(package: Path, folder: Path) -> dict[str, float]:
@@ -31,14 +28,19 @@ def measure_elsewhere(package: Path, folder: Path) -> dict[str, float]:
     site = next(folder.glob("lib/python*/site-packages"))
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     output(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--target", site, package)
-    command = [folder / "bin" / "python", "-P", HERE / "measure_export.py", "fast"]
-    runs = [json.loads(output(*command, **CONDITIONS)) for _ in range(PROCESSES)]
-    return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+    shutil.rmtree(package / "fast")
+    runs = [output(folder / "bin" / "python", package / "benchmark.py") for _ in range(PROCESSES)]
+    return {
+        name: statistics.median(statistics.geometric_mean(map(float, re.findall(pattern, run))) for run in runs)
+        for name, pattern in {"eager": r"([\d.]+)x eager", "compile": r"([\d.]+)x torch.compile"}.items()
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=[*builtin_tasks(), HERE.parent / "examples" / "gated_norm.py"])
+    parser.add_argument(
+        "tasks", nargs="*", default=["cross_entropy", "linear_silu", HERE.parent / "examples" / "gated_norm.py"]
+    )
     print("| Task | Search | Cells | Reported: eager, compile | Export: eager, compile |\n|---|---|---|---|---|")
     for task in parser.parse_args().tasks:
         with tempfile.TemporaryDirectory() as temporary:

@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 
 import torch
 from torch import nn
-from torch.autograd import forward_ad
+from torch._C import _are_functorch_transforms_active, _is_any_autocast_enabled, _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad as _ad
+from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from . import custom_op
@@ -69,24 +71,30 @@ class DropIn(nn.Module):
             # Fused optimisers and batch norm's running statistics change weights without a trace.
             self.__dict__["_kernel_binding"] = None
         elif (inputs := self._by_position(args, kwargs) if kwargs else args) is not None:
-            if torch.compiler.is_dynamo_compiling():
-                result = custom_op.traced(self, inputs)
-            else:
-                result = self._run_kernel(inputs)
+            result = custom_op.traced(self, inputs) if is_dynamo_compiling() else self._run_kernel(inputs)
             if result is not NotImplemented:
                 return result
         return super().forward(*args, **kwargs)
 
     def _run_kernel(self, args: tuple[Any, ...]) -> Any:
-        """NotImplemented if no kernel takes the call."""
-        if torch.is_autocast_enabled(self._kernels.device) or _is_transformed():
+        """NotImplemented if no kernel takes the call. Every eager call pays for each line here."""
+        if _is_any_autocast_enabled() and torch.is_autocast_enabled(self._kernels.device):
+            return NotImplemented
+        # Tracers, vmap and forward gradients see PyTorch's operators, and would miss what a kernel does.
+        if (
+            _len_torch_dispatch_stack()
+            or _are_functorch_transforms_active()
+            or _is_tracing()
+            or _ad._current_level >= 0
+        ):
             return NotImplemented
         binding = self._kernel_binding
         if binding is None or binding.is_stale():
             binding = self._kernel_binding = Binding(self)
         key = tuple(map(key_of, args))
         try:
-            call = binding.calls[key] if key in binding.calls else binding.resolve(self, args, key)
+            if (call := binding.calls.get(key, NotImplemented)) is NotImplemented:
+                call = binding.resolve(self, args, key)
             return call(*args) if call and not any(binding.hooks) else NotImplemented
         except NotImplementedError:
             return NotImplemented
@@ -124,23 +132,13 @@ def arguments_of(constructor: Any, args: Any, kwargs: dict[str, Any]) -> dict[st
     return outline(dict(bound.arguments))
 
 
-def _is_transformed() -> bool:
-    """Tracers, vmap and forward gradients see PyTorch's operators, and would miss what a kernel does."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or forward_ad._current_level >= 0
-    )
-
-
 def _unbind(model: DropIn, *_: object) -> None:
     model.__dict__["_kernel_binding"] = None
 
 
 def _after_any_optimiser(*_: object) -> None:
     """A call without gradients may come between the backward pass and a fused step, which leaves no trace."""
-    for model in () if torch.compiler.is_dynamo_compiling() else custom_op.Handle.models():
+    for model in () if is_dynamo_compiling() else custom_op.Handle.models():
         if (binding := model._kernel_binding) and any(
             w.is_leaf and w.grad is not None for w in binding.weights.values()
         ):
