@@ -7,7 +7,7 @@ from sqlite_utils import Database
 from ..evaluators import Evaluation
 from .rows import parsed
 
-_LATEST = "SELECT * FROM evaluations WHERE id IN (SELECT max(id) FROM evaluations GROUP BY candidate)"
+_WITH_LATEST = "candidates c LEFT JOIN evaluations e ON e.id = (SELECT max(id) FROM evaluations WHERE candidate = c.id)"
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,11 @@ class History:
 
     def refusals(self) -> dict[int, Evaluation]:
         """By candidate, for those whose latest evaluation refused them."""
-        query = f"SELECT candidate, result FROM ({_LATEST}) WHERE NOT fitness ORDER BY candidate"
+        query = f"SELECT c.id, result FROM {_WITH_LATEST} WHERE NOT fitness ORDER BY c.id"
         return {number: Evaluation.from_dict(parsed(result)) for number, result in self._db.execute(query).fetchall()}
 
     def yields(self) -> list[Yield]:
-        query = f"""
-            SELECT mutator, count(*), count(cell) FROM candidates c LEFT JOIN ({_LATEST}) e ON e.candidate = c.id
-            GROUP BY 1 ORDER BY 2 DESC, 1
-        """
+        query = f"SELECT mutator, count(*), count(cell) FROM {_WITH_LATEST} GROUP BY 1 ORDER BY 2 DESC, 1"
         return [Yield(*row) for row in self._db.execute(query).fetchall()]
 
     def bills(self) -> list[Bill]:

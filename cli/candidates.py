@@ -10,11 +10,11 @@ from rich.syntax import Syntax
 
 from ..archive import Call, Candidate, Store
 from ..evaluators import AXES
-from .describe import as_json, dollars, outcome, print_evaluation, speedups
+from .describe import UNCONFIRMED, as_json, dollars, outcome, print_evaluation, speedups
+from .failures import crux
 from .terminal import console, one_line, plain, print_json, print_table, say
 
 LONGEST_DIFFED = 5000  # Lines. The time that difflib takes grows with their square.
-UNCONFIRMED = "These figures are the search's: noisy, and the best of them too high."
 _INLINE_SOURCE = re.compile(r'^(\w+ = r"""\n.*?^"""\n)', re.DOTALL | re.MULTILINE)  # C++ or CUDA.
 
 
@@ -66,7 +66,7 @@ def print_list(candidates: Iterable[Candidate], hardware: str | None) -> None:
 def gist(candidate: Candidate) -> str:
     """What it tried or, if it was refused, why."""
     evaluation = candidate.evaluation
-    return one_line(evaluation.reason if evaluation and not evaluation.fitness else candidate.summary, 160)
+    return one_line(crux(evaluation.reason) if evaluation and not evaluation.fitness else candidate.summary, 160)
 
 
 def print_candidate(store: Store, candidate: Candidate, json: bool) -> None:

@@ -14,6 +14,7 @@ from ..evaluators import Evaluation
 from .terminal import say
 
 BASELINE_NAMES = {"eager": "eager", "compile": "torch.compile"}
+UNCONFIRMED = "Only a winner is confirmed. Other figures are noisy, and the best too high."
 
 
 def duration(seconds: float) -> str:

@@ -38,13 +38,15 @@ class Failure:
     example: str  # The first one's reason, whole.
 
 
-def cause_of(reason: str) -> str:
-    """The line that says what is wrong, without the numbers, names and paths of one candidate.
-
-    That is a compiler's first error, else the last of a chain of exceptions, else the first line.
-    """
+def crux(reason: str) -> str:
+    """The line that says what is wrong: a compiler's first error, the last of a chain of exceptions, or the first."""
     found = _COMPILER_ERROR.findall(reason)[:1] or _EXCEPTION.findall(reason)[-1:] or reason.strip().splitlines()
-    cause = one_line(found[0], 3 * LONGEST) if found else ""
+    return one_line(found[0], 3 * LONGEST) if found else ""
+
+
+def cause_of(reason: str) -> str:
+    """Its crux, without the numbers, names and paths of one candidate."""
+    cause = crux(reason)
     for pattern, stand_in in _PARTICULARS:
         cause = pattern.sub(stand_in, cause)
     return one_line(cause, LONGEST) or "No reason was given."

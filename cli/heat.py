@@ -9,6 +9,7 @@ from rich.text import Text
 
 from ..archive import Candidate, Store
 from ..evaluators import AXES, AXES_BY_KIND, Cell, Kind, cell_name
+from .describe import UNCONFIRMED
 from .terminal import print_json, print_rich, say
 
 CELLS = math.prod(map(len, AXES.values()))
@@ -61,7 +62,7 @@ def draw(grid: HeatMap, with_ids: bool = False) -> None:
         say("Nothing was timed. Each cell names its first right candidate.", "dim")
         return
     scale = f", {''.join(glyph for glyph, _ in SHADES)} up to {grid.top:.2f}x" if grid.top > 1 else ""
-    say(f"Speed-up over eager in the search, unconfirmed: {SLOWER[0]} under 1x{scale}.", "dim")
+    say(f"Speed-up over eager: {SLOWER[0]} under 1x{scale}.\n{UNCONFIRMED}", "dim")
 
 
 def _lines(grid: HeatMap, with_ids: bool) -> Iterator[Text]:

@@ -66,5 +66,5 @@ def _summary(store: Store, json: bool) -> None:
         draw(HeatMap.of(store, elites))
         say(f"\n{LEADERS} of the {len(elites)} elites:" if len(elites) > LEADERS else "\nElites:")
         print_list(elites[:LEADERS], hardware)
-    say(f"\nMore: {command_line('inspect', store.folder)} {'|'.join(PARTS)}|ID", "dim")
-    say(f"      {command_line('report', store.folder)}", "dim")
+    say(f"\nNext:\n  {command_line('report', store.folder)}\n  {command_line('inspect', store.folder, 'PART')}")
+    say(f"PART is {', '.join(PARTS)} or an id.", "dim")

@@ -12,7 +12,7 @@ from .terminal import console, one_line, print_json, print_rich, say
 
 BAR = 12  # Characters.
 DEEPEST = 12
-MOST = 200  # Strategies that are drawn.
+MOST_STRATEGIES = 200  # That are drawn.
 _STYLES = {"open": "dim", "active": "bold", "closed": "", "pruned": "dim"}
 
 
@@ -58,7 +58,7 @@ def worth_showing(plan: Plan) -> set[int]:
     )
     lineages = (each.id for strategy in ranked for each in plan.lineage(strategy))
     shown: set[int] = set()
-    while len(shown) < MOST and (number := next(lineages, None)):
+    while len(shown) < MOST_STRATEGIES and (number := next(lineages, None)):
         shown.add(number)
     return shown
 

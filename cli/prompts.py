@@ -1,5 +1,6 @@
 """`inspect prompts`: the variants of an LLM's guidance, and what their children gained."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
 
@@ -9,8 +10,15 @@ from .terminal import print_json, print_table, say
 
 
 def population_of(store: Store, candidates: Iterable[Candidate]) -> Population:
-    """The candidates are read first, so that in a live run none names a variant that is not known."""
-    return Population(store.transcript.variants(), candidates)
+    """Each variant gets its evidence before it has heirs, whose scores would follow every change of its own."""
+    children, population = defaultdict(list), Population(())
+    for candidate in candidates:
+        children[candidate.genes.get("prompt")].append(candidate)
+    for variant in store.transcript.variants():
+        population.add(variant)
+        for candidate in children[variant.id]:
+            population.tell(candidate)
+    return population
 
 
 def print_prompts(store: Store, json: bool) -> None:

@@ -45,11 +45,11 @@ def spent_axis(spent: Spent) -> dict[str, Any]:
     return axis(SPENT_TITLES[spent], tickprefix="$" * (spent == "usd"), rangemode="tozero")
 
 
-def rule(along: Literal["x", "y"], at: float) -> dict[str, Any]:
-    """A dotted line across the whole chart, at that value of that axis."""
+def rule(along: Literal["x", "y"], at: float, dash: str = "dot") -> dict[str, Any]:
+    """A line across the whole chart, at that value of that axis."""
     other = "y" if along == "x" else "x"
     ends = {f"{along}0": at, f"{along}1": at, f"{other}0": 0, f"{other}1": 1, f"{other}ref": "paper"}
-    return {"type": "line", "layer": "below", "line": {"color": QUIET, "width": 1, "dash": "dot"}, **ends}
+    return {"type": "line", "line": {"color": QUIET, "width": 1.5, "dash": dash}, **ends}
 
 
 def total(run: Run, spent: Spent) -> float:
@@ -62,11 +62,12 @@ def best_so_far(run: Run, spent: Spent, name: str, colour: str) -> dict[str, Any
         points[key] += points[key][-1:]
     points["x"].append(total(run, spent))
     points["marker"] |= {"opacity": 1, "line": {"width": 0}}
+    points["cliponaxis"] = False
     return points | {"mode": "lines+markers", "line": {"shape": "hv", "color": colour, "width": 2}}
 
 
 def progress(run: Run, spent: Spent) -> Figure:
-    traces = [best_so_far(run, spent, "best figure so far", SEARCH)]
+    traces, top = [best_so_far(run, spent, "best figure so far", SEARCH)], max(1.0, run.records[-1].speed)
     if spent == "evaluations":
         ancestors = {each.id for each in run.lineage}
         sample = run.steps[:: math.ceil(len(run.steps) / MOST_POINTS)]
@@ -83,7 +84,9 @@ def progress(run: Run, spent: Spent) -> Figure:
         marks |= {"error_y": errors([ratio.median - ratio.low], [ratio.high - ratio.median], CONFIRMED)}
         marks |= {"hovertext": [said], "customdata": [run.link(run.best.candidate.id)]}
         traces.append(trace("confirmed", [total(run, spent)], [ratio.median], **marks))
-    return figure(traces, spent_axis(spent), speed_axis(), shapes=[rule("y", 1)], showlegend=spent == "evaluations")
+        top = max(top, ratio.high)
+    upwards = speed_axis() | {"range": [0, 1.08 * top]}  # The same against all that is spent.
+    return figure(traces, spent_axis(spent), upwards, shapes=[rule("y", 1)], showlegend=spent == "evaluations")
 
 
 def errors(below: Sequence[float], above: Sequence[float], colour: str) -> dict[str, Any]:
@@ -106,7 +109,7 @@ def forecasts(run: Run) -> Figure | None:
         traces.append(trace(name, *places, marker=dots, hovertext=said, customdata=links))
     ends = [0, 1.05 * max(max(each.predicted, best.fitness) for each, best in tried)]
     exact = trace("as predicted", ends, ends, "lines", line={"color": QUIET, "width": 1, "dash": "dot"})
-    return figure([exact, *traces], speed_axis("predicted"), speed_axis("measured in the search"))
+    return figure([exact, *traces], speed_axis("predicted"), speed_axis("measured"))
 
 
 def evolution(run: Run) -> Figure | None:

@@ -48,8 +48,8 @@ class Group:
         confirmed = [(name, run, run.best) for name, run in self.runs if run.best and run.best.is_confirmed]
         if len(confirmed) < 2:
             return None
-        traces = []
-        for baseline, colour, shift in (("eager", charts.CONFIRMED, -0.12), ("compile", charts.MARKED, 0.12)):
+        traces, apart = [], 0.15 * (len(self.baselines) - 1)
+        for baseline, colour, shift in (("eager", charts.CONFIRMED, -apart), ("compile", charts.MARKED, apart)):
             ratios = [(row, best.evaluation.ratio(baseline)) for row, (_, _, best) in enumerate(confirmed)]
             ratios = {row: ratio for row, ratio in ratios if ratio}
             below, above = ([abs(getattr(r, end) - r.median) for r in ratios.values()] for end in ("low", "high"))
@@ -89,7 +89,9 @@ def _curves(runs: Sequence[tuple[str, Run]]) -> list[Figure]:
     def against(spent: Spent) -> Figure:
         coloured = zip(runs, itertools.cycle(_COLOURS), strict=False)
         curves = [charts.best_so_far(run, spent, name, colour) for (name, run), colour in coloured]
-        look = {"shapes": [charts.rule("y", 1)], "showlegend": spent == "evaluations"}
+        for curve in curves:
+            curve["hovertext"] = [f"{curve['name']}<br>{each}" for each in curve["hovertext"]]
+        look = {"shapes": [charts.rule("y", 1)], "showlegend": spent == "evaluations" and len(runs) <= len(_COLOURS)}
         return charts.figure(curves, charts.spent_axis(spent), charts.speed_axis("best figure so far"), **look)
 
     return [against("evaluations"), against("usd" if is_priced else "minutes")]

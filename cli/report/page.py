@@ -19,8 +19,9 @@ from ...export.writing import importable
 from .. import describe, failures, standings
 from ..candidates import diff
 from ..cost import PURPOSES
+from ..describe import counted, dollars, duration, elapsed
 from ..heat import CELLS
-from ..plan import worth_showing
+from ..plan import MOST_STRATEGIES, worth_showing
 from ..standings import Standing
 from ..terminal import plain
 from . import charts, roofline, texts
@@ -39,15 +40,19 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {name: getattr(describe, name) for name in ("counted", "dollars", "duration", "elapsed")}
 _TEMPLATES.filters |= {
+    **{each.__name__: each for each in (counted, dollars, duration, elapsed, importable, without_server)},
     "speed": "{:.2f}x".format,
     "commas": "{:,}".format,
     "quoted": lambda path: shlex.quote(str(path)),
 }
-_TEMPLATES.filters |= {"without_server": without_server, "importable": importable}
-_HELPERS = {"charts": charts, "roofline": roofline, "describe": describe, "failures": failures, "diff": diff}
-_HELPERS |= {"worth_showing": worth_showing, "CELLS": CELLS, "PURPOSES": PURPOSES, "ANCESTORS": texts.MOST_ANCESTORS}
+_HELPERS = {
+    **{each.__name__.rpartition(".")[2]: each for each in (charts, describe, failures, roofline, diff, worth_showing)},
+    "ANCESTORS": texts.MOST_ANCESTORS,
+    "CELLS": CELLS,
+    "MOST_STRATEGIES": MOST_STRATEGIES,
+    "PURPOSES": PURPOSES,
+}
 
 
 def is_report(file: Path) -> bool:
@@ -75,12 +80,11 @@ class Page:
             run = Run.of(store, f"r{len(self._entries) + 1}")
             dossiers = texts.dossiers(run, store, self._lines, self._runs)
         self._entries.append(Entry(standing, run))
-        confirmed = run.best.candidate.id if run.best and run.best.is_confirmed else None
         command = plain(f"kernelqd inspect {shlex.quote(str(folder))}")
         self._data[run.key] = {
             "rows": texts.rows(run),
             "dossiers": dossiers,
-            "confirmed": confirmed,
+            "confirmed": run.confirmed,
             "command": command,
         }
         self.candidates += len(run.candidates)

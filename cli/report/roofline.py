@@ -18,7 +18,7 @@ def shares(run: Run) -> Figure | None:
         timed = [(row, each) for row, each in enumerate(timings) if side in each.seconds]
         reached = [each.bound_share * each.seconds["kernel"] / each.seconds[side] for _, each in timed]
         rates = [_rate(each, side, run.rooflines.get(each.workload)) for _, each in timed]
-        texts = [f"{share:.0%}, {rate}" for share, rate in zip(reached, rates, strict=True)]
+        texts = [f"{share:.{1 if share < 0.1 else 0}%}, {rate}" for share, rate in zip(reached, rates, strict=True)]
         marks = {"marker": {"color": colour}, "text": texts, "textposition": "auto", "cliponaxis": False}
         places = {"x": reached, "y": [row for row, _ in timed], "orientation": "h", "hoverinfo": "skip"}
         bars.append({"type": "bar", "name": name, **places, **marks})
@@ -26,7 +26,7 @@ def shares(run: Run) -> Figure | None:
     rows = {"tickvals": list(range(len(names))), "ticktext": names, "autorange": "reversed", "showgrid": False}
     reach = [0, 1.05 * max(1.0, *(share for each in bars for share in each["x"]))]
     across = axis("share of the roof", tickformat=".0%", range=reach)
-    return figure(bars, across, rows, shapes=[rule("x", 1)], height=130 + 100 * len(timings), bargroupgap=0.12)
+    return figure(bars, across, rows, shapes=[rule("x", 1, "solid")], height=130 + 100 * len(timings), bargroupgap=0.12)
 
 
 def classic(run: Run) -> Figure | None:
@@ -52,7 +52,7 @@ def classic(run: Run) -> Figure | None:
         ]
         places = [roof["flops"] / roof["bytes"] for _, roof in timed]
         traces.append(trace(name, places, rates, marker={"color": colour, "size": 10}, hovertext=said))
-    return figure(traces, axis("FLOP for each byte", type="log", dtick="D2"), axis("GFLOP/s", type="log", dtick="D2"))
+    return figure(traces, *(axis(title, type="log", tickformat=",~g") for title in ("FLOP for each byte", "GFLOP/s")))
 
 
 def _sides(run: Run) -> Iterator[tuple[str, str, str]]:

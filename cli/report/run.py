@@ -109,6 +109,11 @@ class Run:
         return sorted({*ranked[: MOST_VARIANTS - 1], min(ranked)}) if ranked else []
 
     @property
+    def confirmed(self) -> int | None:
+        """The one candidate whose figure can be quoted."""
+        return self.best.candidate.id if self.best and self.best.is_confirmed else None
+
+    @property
     def elsewhere(self) -> set[str]:
         """Other hardware that some of its candidates were timed on."""
         evaluations = (each.evaluation for each in self.candidates.values())

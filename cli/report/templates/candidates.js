@@ -31,7 +31,8 @@ function drawList(box, key, run) {
       return words.every((word) => (/^#\d+$/.test(word) ? word === `#${each.id}` : text.includes(word)));
     });
     const shown = found.slice(0, most);
-    const cells = (each) => [linkTo(key, each.id), linksTo(key, each.parents), each.mutator, each.outcome, each.cell, each.gist];
+    const outcome = (each) => (each.id === run.confirmed ? element("b", { className: "confirmed" }, each.outcome) : each.outcome);
+    const cells = (each) => [linkTo(key, each.id), linksTo(key, each.parents), each.mutator, outcome(each), each.cell, each.gist];
     table.replaceChildren(row("th", headings), ...shown.map((each) => row("td", cells(each))));
     count.textContent = `${shown.length} of ${found.length.toLocaleString("en")}`;
     more.hidden = shown.length === found.length;

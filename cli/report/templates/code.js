@@ -14,7 +14,7 @@ const TOKENS = Object.entries({
   directive: /#(?:pragma|include|define|if|ifdef|ifndef|elif|else|endif)\b|^\s*@[\w.]+/,
   comment: /#.*|(?:^\s*|\s\s|(?<=[;{}]) )\/\/.*/,
   string: /"""|"[^"]*"|'[^']*'/,
-  number: /\b\d[\w.]*/,
+  number: /\b\d(?:e-|[\w.])*/,
   keyword: new RegExp(`\\b(?:${KEYWORDS.join("|")})\\b`),
 });
 const TOKEN = new RegExp(TOKENS.map(([, pattern]) => `(${pattern.source})`).join("|"), "g");
@@ -45,4 +45,11 @@ function fill(box, lines, language) {
   box.tabIndex = 0;
   box.replaceChildren(element("pre", {}, ...rows, rest));
   return box;
+}
+
+// Past the imports and the parameters, to the first function that is the file's own kernel.
+function scrollToKernel(box) {
+  const rows = [...box.querySelectorAll("pre > div")];
+  const first = rows.find((row) => /^(extern "C"|__global__|@triton\.jit)/.test(row.textContent));
+  if (first) box.scrollTop = first.offsetTop - rows[0].offsetTop;
 }

@@ -16,6 +16,7 @@ const current = () => articles.find((each) => !each.hidden);
 function fillTexts() {
   for (const box of current().querySelectorAll("[data-lines]:empty:not(details:not([open]) > *)")) {
     fill(box, textOf(box.dataset.lines.split(",").filter(Boolean)), box.dataset.language);
+    if (box.matches("figure > *")) scrollToKernel(box);
   }
   for (const box of current().querySelectorAll("[data-list]:empty")) drawList(box, box.dataset.list, runs[box.dataset.list]);
 }
