@@ -39,7 +39,7 @@ def export(args: Namespace) -> int:
         say(f"  {label}: {f'candidate {candidate}' if candidate else 'the reference, since no kernel is faster'}")
     if not shipment.any_size and args.format == "package":
         say(f"  Other sizes run the reference. With --any-size they run candidate {shipment.kernels[0].candidate}.")
-    for caveat in shipment.caveats:
+    for caveat in (*shipment.caveats, *shipment.kernels[0].evaluation.notes):
         say(caveat, "yellow")
     say("\n  ".join(["\nNext:", *form.next_steps(shipment, folder)]))
     return 0

@@ -23,7 +23,7 @@ from .isolation.process import Limits
 from .remote import RemoteModel, as_machine_fault
 from .results import Caches, Cell, Evaluation, Job, Profile, Refusal, Roofline, Timing
 from .tensors import Writer
-from .timing import roofline
+from .timing import load, roofline
 from .timing.plans import CLEAR_LOSS, Sides, time_for_search, time_to_quote
 from .timing.race import KERNEL, Times, speedup
 from .workload import Workload
@@ -70,13 +70,14 @@ class Measuring:
             coverage = checker.check(self._trials, MOST_REPEATS * (4 if job.bars is None else 1))
             cell, profile = self._bench.describe(self._profile(kernel, "profile"), checker.operators)
             times = self._time(job, kernel, cell, limits)
+            is_crowded = job.bars is None and not kernel.is_apart and load.is_crowded(torch.get_num_threads())
         caches: list[Caches] = [("warm" if each.slides and not kernel.is_apart else "cold") for each in self._workloads]
         timings = tuple(_timing(*each, profile, peaks) for each in zip(self._workloads, times, caches, strict=True))
-        notes = [baselines.note for baselines in self._baselines if baselines.note][:1]
+        notes = [baselines.note for baselines in self._baselines if baselines.note][:1] + [load.WARNING] * is_crowded
         if any(timing.bound_share > 1.25 for timing in timings):
             notes.append(
-                "It is faster than the machine's peaks allow for the reference's work, and passed a timing with "
-                "every result kept: it skips work that the result does not need."
+                "It is faster than the machine's peaks allow for the reference's work, and passed a timing with every "
+                "result kept: it skips work that the result does not need, or the peaks were measured too low."
             )
         if kernel.is_apart and not all(each.slides for each in self._workloads):
             notes.append(
@@ -102,7 +103,7 @@ class Measuring:
             dtype = max(wide, key=lambda each: each.numel()).dtype if wide else torch.float32
             with self._bench.device_alone(), (model := self._bench.trusted()).process, as_machine_fault():
                 peaks = roofline.Peaks(**model.request("measure_peaks", cache_folder(), dtype))
-            if file:
+            if file and not load.is_crowded(torch.get_num_threads()):
                 roofline.save_peaks(peaks, file)
         return peaks
 

@@ -144,7 +144,7 @@ def optimize(
     if device:
         move(result.module, device)
     if verbose:
-        print(result, *shipment.caveats)
+        print(result, *shipment.caveats, *shipment.kernels[0].evaluation.notes, sep="\n")
     return result
 
 

@@ -1,6 +1,8 @@
 """Cells, timings and tolerances. No test here depends on how fast anything is."""
 
+import os
 import random
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +16,7 @@ from kernelqd.evaluators.evaluator import Evaluator
 from kernelqd.evaluators.results import Refusal
 from kernelqd.evaluators.tensors import Slot, Writer
 from kernelqd.evaluators.timing.feed import SlidingFeed
+from kernelqd.evaluators.timing.load import is_crowded
 from kernelqd.evaluators.timing.race import median_with_interval
 from kernelqd.evaluators.workload import Workload
 from kernelqd.tasks import TaskSpec
@@ -189,3 +192,12 @@ def test_the_interval_holds_the_true_median_19_times_in_20():
     rng = random.Random(0)
     intervals = [median_with_interval([rng.lognormvariate(0, 1) for _ in range(48)]) for _ in range(1000)]
     assert 950 <= sum(each.low <= 1 <= each.high for each in intervals) < 995
+
+
+def test_other_programs_on_the_cores_are_noticed():
+
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as other:
+        try:
+            assert is_crowded(threads=len(os.sched_getaffinity(0)))
+        finally:
+            other.kill()

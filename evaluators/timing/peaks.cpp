@@ -21,15 +21,18 @@ extern "C" double multiply_add(long turns, float* sink) {
     return omp_get_wtime() - started;
 }
 
-// Goes over n floats `turns` times, reading them all, or copying one half onto the other.
-extern "C" double sweep(float* x, long n, long turns, bool writes) {
+// Goes over n floats `turns` times, reading them all, or copying one half onto the other, through the caches or past them.
+extern "C" double sweep(float* x, long n, long turns, bool writes, bool streams) {
     Team team;
     double started = omp_get_wtime();
 #pragma omp parallel
     for (long turn = 0; turn < turns; turn++) {
         Sum<8> total;
-        if (writes) {
-            float* y = x + n / 2;
+        float* y = x + n / 2;
+        if (streams) {
+            each<8>(team.begin(n / 2), team.end(n / 2), [&](auto j) { prefetch(x + 512, j); stream(y, j, -load(x, j)); });
+            fence();
+        } else if (writes) {
             each<8>(team.begin(n / 2), team.end(n / 2), [&](auto j) {
                 prefetch(x + 512, j);
                 prefetch(y + 512, j);

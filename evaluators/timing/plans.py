@@ -29,7 +29,7 @@ def time_for_search(entries: Sequence[tuple[Workload, Sides]], bar: float, peaks
 
 def time_to_quote(workload: Workload, fresh_sides: Callable[[], AbstractContextManager[Sides]], peaks: Peaks) -> Times:
     parts: list[Times] = []
-    processes, rounds = (2, 4) if workload.is_slow else (QUOTED_PROCESSES, QUOTED_ROUNDS)
+    processes, rounds = (2, 6) if workload.is_slow else (QUOTED_PROCESSES, QUOTED_ROUNDS)
     while len(parts) < processes:
         with fresh_sides() as sides:
             race = Race(workload, sides, QUOTED_BATCH)

@@ -71,6 +71,6 @@ def measure_peaks() -> Peaks:
     bandwidth = []
     for size in WORKING_SETS:
         x, turns = torch.ones(size // 4), max(1, (64 << 20) // size)
-        times = [kernels.sweep(x, len(x), turns, writes) for writes in (0, 1) for _ in range(6)]
+        times = [kernels.sweep(x, len(x), turns, *way) for way in ((0, 0), (1, 0), (1, 1)) for _ in range(5)]
         bandwidth.append(size * turns / min(times))
     return Peaks(flops, bandwidth)
