@@ -56,7 +56,7 @@ def outcome(hardware: str | None, candidate: Candidate) -> str:
 
 def spending(spent: Spending) -> str:
     cost = dollars(spent.usd)
-    return f"{spent.calls} LLM calls ({spent.prompt_tokens:,} tokens in, {spent.reply_tokens:,} out, {cost})"
+    return f"{counted(spent.calls, 'LLM call')} ({spent.prompt_tokens:,} tokens in, {spent.reply_tokens:,} out, {cost})"
 
 
 def as_json(evaluation: Evaluation) -> dict[str, Any]:

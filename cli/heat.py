@@ -59,7 +59,7 @@ def draw(grid: HeatMap, with_ids: bool = False) -> None:
     print_rich(Text("\n").join(_lines(grid, with_ids and bool(grid.top))))
     say("Rows: use of memory. Columns: compute. Blocks: parallelism.", "dim")
     if not grid.top:
-        say("Nothing was timed. Each cell names its first right candidate.", "dim")
+        say("Nothing was timed. Each cell names its first candidate.", "dim")
         return
     scale = f", {''.join(glyph for glyph, _ in SHADES)} up to {grid.top:.2f}x" if grid.top > 1 else ""
     say(f"Speed-up over eager: {SLOWER[0]} under 1x{scale}.\n{UNCONFIRMED}", "dim")

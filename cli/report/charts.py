@@ -3,12 +3,12 @@
 import html
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from ..plan import worth_showing
 from ..terminal import one_line
 from .run import Run, Step
 
+T = TypeVar("T")
 Figure = dict[str, Any]
 Spent = Literal["evaluations", "minutes", "usd"]
 
@@ -70,7 +70,7 @@ def progress(run: Run, spent: Spent) -> Figure:
     traces, top = [best_so_far(run, spent, "best figure so far", SEARCH)], max(1.0, run.records[-1].speed)
     if spent == "evaluations":
         ancestors = {each.id for each in run.lineage}
-        sample = run.steps[:: math.ceil(len(run.steps) / MOST_POINTS)]
+        sample = _spread(run.steps)
         name = "candidates" if len(sample) == len(run.steps) else f"{len(sample):,} of {len(run.steps):,} candidates"
         dots = {"color": QUIET, "size": 6 if len(sample) < 300 else 4, "opacity": 0.6}
         rings = {"color": MARKED, "size": 12, "symbol": "circle-open", "line": {"width": 1.5}}
@@ -94,9 +94,9 @@ def errors(below: Sequence[float], above: Sequence[float], colour: str) -> dict[
 
 
 def forecasts(run: Run) -> Figure | None:
-    """The plan's predictions against what was measured."""
+    """The plan's predictions against what was measured. Of too many, an even sample: the fastest would flatter it."""
     plan, traces = run.plan, []
-    tried = [(plan.strategies[n], best) for n in sorted(worth_showing(plan)) if (best := plan.evidence[n].best)]
+    tried = _spread([(each, best) for each in plan.strategies.values() if (best := plan.evidence[each.id].best)])
     if not tried:
         return None
     for author, name, colour in (("rules", "synthesis", SEARCH), ("llm", "LLM", MARKED)):
@@ -128,6 +128,10 @@ def evolution(run: Run) -> Figure | None:
     points = trace("variant", shown, [scores[number].mean for number in shown], **marks)
     numbers = axis("variant", **{"dtick": 1} if shown[-1] < 12 else {})
     return figure([descent, points], numbers, axis("a child's gain (log)"), shapes=[rule("y", 0)], showlegend=False)
+
+
+def _spread(points: list[T]) -> list[T]:
+    return points[:: max(1, math.ceil(len(points) / MOST_POINTS))]
 
 
 def _points(run: Run, name: str, steps: Sequence[Step], spent: Spent, marker: dict[str, Any]) -> dict[str, Any]:

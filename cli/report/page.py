@@ -37,7 +37,6 @@ _TEMPLATES = jinja2.Environment(
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     finalize=lambda value: plain(value) if type(value) is str else value,
-    trim_blocks=True,
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {

@@ -20,6 +20,7 @@ def shares(run: Run) -> Figure | None:
         rates = [_rate(each, side, run.rooflines.get(each.workload)) for _, each in timed]
         texts = [f"{share:.{1 if share < 0.1 else 0}%}, {rate}" for share, rate in zip(reached, rates, strict=True)]
         marks = {"marker": {"color": colour}, "text": texts, "textposition": "auto", "cliponaxis": False}
+        marks |= {"insidetextfont": {"color": "black"}, "constraintext": "none"}
         places = {"x": reached, "y": [row for row, _ in timed], "orientation": "h", "hoverinfo": "skip"}
         bars.append({"type": "bar", "name": name, **places, **marks})
     names = [label(*each.workload.split(", ")) for each in timings]

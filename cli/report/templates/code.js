@@ -47,9 +47,9 @@ function fill(box, lines, language) {
   return box;
 }
 
-// Past the imports and the parameters, to the first function that is the file's own kernel.
+// Past the imports and the parameters, to the first function of the kernel itself.
 function scrollToKernel(box) {
   const rows = [...box.querySelectorAll("pre > div")];
-  const first = rows.find((row) => /^(extern "C"|__global__|@triton\.jit)/.test(row.textContent));
+  const first = rows.find((row) => /^(static|template|extern "C"|__global__|@triton\.jit)/.test(row.textContent));
   if (first) box.scrollTop = first.offsetTop - rows[0].offsetTop;
 }

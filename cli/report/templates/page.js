@@ -36,15 +36,19 @@ async function follow() {
     (document.getElementById(location.hash.slice(1)) ?? article).scrollIntoView();
   }
   fillTexts();
-  if (isCandidate) drawCandidate(viewer, key, runs[key], Number(id), textOf);
-  if (isCandidate && !viewer.open) viewer.showModal();
-  if (!isCandidate) viewer.close();
+  if (isCandidate) {
+    drawCandidate(viewer, key, runs[key], Number(id), textOf);
+    viewer.address = location.hash;
+    if (!viewer.open) viewer.showModal();
+  } else {
+    viewer.close();
+  }
   if (isChange || !document.body.dataset.drawn) await drawCharts();
   document.body.dataset.drawn = current().id;
 }
 
 viewer.onclick = ({ target }) => target === viewer && viewer.close();
-viewer.onclose = () => !viewer.open && /-c\d/.test(location.hash) && history.replaceState(null, "", `#${current().id}`);
+viewer.onclose = () => !viewer.open && location.hash === viewer.address && history.replaceState(null, "", `#${current().id}`);
 document.addEventListener("toggle", fillTexts, true);
 matchMedia("(prefers-color-scheme: dark)").onchange = drawCharts;
 window.onhashchange = follow;
