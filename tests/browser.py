@@ -75,7 +75,8 @@ class Browser:
 
     @property
     def requests(self):
-        return [each["params"]["request"]["url"] for each in self._of("Network.requestWillBeSent")]
+        addresses = (each["params"]["request"]["url"] for each in self._of("Network.requestWillBeSent"))
+        return [each for each in addresses if not each.startswith("data:")]
 
     @property
     def complaints(self):
