@@ -39,9 +39,9 @@ def require_function(tree: ast.Module, name: str, subject: str) -> ast.FunctionD
 
 def defaults(definition: ast.FunctionDef) -> dict[str, ast.expr]:
     arguments = definition.args
-    pairs = [*zip((arguments.posonlyargs + arguments.args)[::-1], arguments.defaults[::-1], strict=False)]
-    pairs += zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
-    return {argument.arg: value for argument, value in pairs if value}
+    positional = zip((arguments.posonlyargs + arguments.args)[::-1], arguments.defaults[::-1], strict=False)
+    named = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    return {argument.arg: value for argument, value in (*positional, *named) if value}
 
 
 def global_names(source: str) -> set[str]:
