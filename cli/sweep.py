@@ -20,6 +20,7 @@ from ..conf.compose import compose, key_of
 from ..conf.sweep import expand
 from ..evaluators.isolation.guard import Guard
 from ..tasks import read_task
+from ..tasks.folders import tasks_in
 from .describe import command_line
 from .main import INTERRUPTED
 from .standings import Standing, print_standings
@@ -30,7 +31,7 @@ STOP_SECONDS = 2
 
 
 def start(overrides: Sequence[str]) -> int:
-    shared, runs = expand(overrides)
+    shared, runs = expand(overrides, tasks_in)
     run_dir = compose([*shared, *runs[0]]).run_dir
     for override in {override for own in runs for override in own if key_of(override) != "task"}:
         compose([*shared, *runs[0], override])  # A mistyped value is refused before anything runs.

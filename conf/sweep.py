@@ -1,10 +1,9 @@
 """From overrides that list several values to one set of overrides for each run."""
 
-import glob
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -17,9 +16,9 @@ MOST_RUNS = 2000
 _SWEPT_TEXTS = ("task", "llm.model")  # In any other text, a comma is a comma.
 
 
-def expand(overrides: Sequence[str]) -> tuple[list[str], list[list[str]]]:
+def expand(overrides: Sequence[str], tasks_in: Callable[[str], list[str]]) -> tuple[list[str], list[list[str]]]:
     """The overrides that all runs share, and each run's own. Raises UsageError."""
-    values = {override: _values(override) for override in overrides}
+    values = {override: _values(override, tasks_in) for override in overrides}
     if empty := [override for override, each in values.items() if not each]:
         raise UsageError(f"{empty[0]} has no values.")
     swept = {override: each for override, each in values.items() if len(each) > 1 or key_of(override) == "task"}
@@ -33,11 +32,11 @@ def expand(overrides: Sequence[str]) -> tuple[list[str], list[list[str]]]:
     return shared, list(map(list, itertools.product(*own)))
 
 
-def _values(override: str) -> list[str]:
+def _values(override: str, tasks_in: Callable[[str], list[str]]) -> list[str]:
     key, value = key_of(override), override.partition("=")[2]
     if key in _SWEPT_TEXTS:
         items = [value] if Path(value).is_file() else items_in(f"[{value}]")
-        return list(dict.fromkeys(file for item in items for file in (_files(item) if key == "task" else [item])))
+        return list(dict.fromkeys(file for item in items for file in (tasks_in(item) if key == "task" else [item])))
     if key in (*TEXT_KEYS, *LIST_KEYS) or not re.search(r"[,(]", value):
         return [value]
     argument = for_hydra(override) if key.startswith("sizes.") else override
@@ -49,16 +48,3 @@ def _values(override: str) -> list[str]:
         return list(dict.fromkeys(found))
     except HydraException as error:
         raise UsageError(f"Bad option {override}: {str(error).splitlines()[0]}") from None
-
-
-def _files(item: str) -> list[str]:
-    """A folder stands for its Python files, and a pattern for those that match it."""
-    if (path := Path(item).expanduser()).is_dir() and not (path / "task.py").exists():
-        found = [str(file) for file in path.glob("[!_.]*.py")]
-    elif "*" in item and not path.exists():
-        found = glob.glob(str(path), recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
-    else:
-        return [str(path / "task.py") if path.is_dir() else item]
-    if not found:
-        raise UsageError(f"There are no task files in {item}.")
-    return sorted(found, key=lambda name: [int(s) if s.isdecimal() else s for s in re.split(r"(\d+)", name)])

@@ -10,6 +10,7 @@ from helpers import ROOT
 from kernelqd.cli.main import parser
 from kernelqd.conf.compose import KEYS, compose
 from kernelqd.conf.sweep import expand
+from kernelqd.tasks.folders import tasks_in
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 QUICK = ["eval.baselines=[eager]", "budget.evaluations=1"]
@@ -52,7 +53,7 @@ def test_commands_that_need_more_than_this_machine_parse_and_links_lead_somewher
     for words in commands(page):
         args, rest = parser().parse_known_args(words)
         if options := [each for each in getattr(args, "overrides", []) + rest if not each.startswith("task=")]:
-            compose([*(found := expand(options))[0], *found[1][0]])
+            compose([*(found := expand(options, tasks_in))[0], *found[1][0]])
     for file, heading in re.findall(
         r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text())
     ):

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from helpers import task_text
@@ -6,6 +7,8 @@ from kernelqd.archive import Proposal, Store
 from kernelqd.cli import sweep
 from kernelqd.conf import UsageError
 from kernelqd.conf.sweep import expand
+from kernelqd.tasks import read_task
+from kernelqd.tasks.folders import tasks_in
 from stand_in import measured
 
 
@@ -20,13 +23,20 @@ from stand_in import measured
 )
 def test_commas_sweep_all_but_texts_and_lists(overrides, shared, runs):
     runs = runs or ["task=a,b budget=quick", "task=a,b budget=default"]
-    assert expand(overrides.split()) == (shared.split(), [each.split() for each in runs])
+    assert expand(overrides.split(), tasks_in) == (shared.split(), [each.split() for each in runs])
 
 
 def test_a_folder_or_a_pattern_stands_for_its_files_in_order(write, tmp_path):
     files = [write(f"my tasks/{number}_é.py", "") for number in (1, 3, 11)]
-    assert expand([f"task={tmp_path}/my tasks"])[1] == [[f"task={file}"] for file in files]
-    assert expand([f"task={tmp_path}/*/*1_*.py"])[1] == [[f"task={file}"] for file in files[::2]]
+    assert expand([f"task={tmp_path}/my tasks"], tasks_in)[1] == [[f"task={file}"] for file in files]
+    assert tasks_in(f"{tmp_path}/*/*1_*.py") == [str(file) for file in files[::2]]
+
+
+def test_another_projects_problem_is_one_task_and_a_folder_of_them_is_many():
+    formats = Path(__file__).with_name("formats")
+    for problem in (formats / "gpumode/practice/blend_py", formats / "robust_kbench/leaky_gain"):
+        assert tasks_in(str(problem)) == tasks_in(str(problem.parent)) == [str(problem)]
+    assert [read_task(each).name for each in tasks_in(f"{formats}/flashinfer/definitions/norm")] == ["peak_norm_w48"]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +45,7 @@ def test_a_folder_or_a_pattern_stands_for_its_files_in_order(write, tmp_path):
 )
 def test_a_bad_sweep_is_refused(override, message):
     with pytest.raises(UsageError, match=message):
-        expand(["task=a", override])
+        expand(["task=a", override], tasks_in)
 
 
 def test_a_sweep_goes_past_bad_tasks_and_resumes_without_its_files(cli, write, tmp_path, monkeypatch):

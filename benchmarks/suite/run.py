@@ -11,6 +11,7 @@ import contextlib
 import json
 import multiprocessing
 import os
+import sys
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -20,12 +21,13 @@ import torch._dynamo
 from kernelqd.archive import Store
 from kernelqd.cli.main import run
 from kernelqd.conf import EvalConfig, UsageError
-from kernelqd.conf.sweep import expand
 from kernelqd.evaluators import Job
 from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.isolation.nursery import CONDITIONS
 from kernelqd.evaluators.workload import Counting
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks import builtin_tasks, read_task
+from kernelqd.tasks.folders import tasks_in
 from kernelqd.tasks.screen import require_room
 from kernelqd.tasks.shapes import reduced
 from kernelqd.tasks.task import Task
@@ -123,9 +125,12 @@ def main() -> None:
         "--only", choices=["searches", "checks"], help="checks time nothing, so they can run beside other work"
     )
     args = parser.parse_args()
+    if not (pinned := {k: v for k, v in CONDITIONS.items() if k.startswith("MALLOC")}).items() <= os.environ.items():
+        os.execve(
+            sys.executable, [sys.executable, *sys.argv], os.environ | pinned
+        )  # Or page faults decide what is slow.
     args.to.mkdir(parents=True, exist_ok=True)
-    listed = [",".join(builtin_tasks()) if each == "builtin" else each for each in args.suites]
-    names = [own[0].removeprefix("task=") for each in listed for own in expand([f"task={each}"])[1]]
+    names = [name for each in args.suites for name in (builtin_tasks() if each == "builtin" else tasks_in(each))]
     files = {name: args.to / f"{'-'.join([*Path(name).parts[-2:-1], Path(name).stem])}.json" for name in names}
     for name, file in files.items():
         if not file.exists():
