@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from graphs import CUBE, LABELS, TASKS, assert_generic, assert_matches, loaded, random_task, random_walk
+from graphs import CUBE, LABELS, PAIR, TASKS, assert_generic, assert_matches, loaded, random_task, random_walk
 from helpers import spec, task_text
 from kernelqd.evaluators.backends.machine_code import Traits, read_traits
 from kernelqd.mutators.synthesis import Structures
@@ -52,6 +52,30 @@ def test_kernel_is_right_at_other_sizes(name):
     reading = Reading(task)
     assert_generic(print_module(reading, CppSchedule()), task)
     assert steps in (outline(reading), None)
+
+
+@pytest.mark.parametrize(
+    ("body", "writes_directly"),
+    [
+        ("y[...] = x.softmax(1)\nreturn y", True),
+        ("y[:] = x * 2\nreturn y.sum(1)", True),
+        ("y.copy_(t := x.exp())\nreturn t.T", False),
+        ("y += x\nreturn F.rms_norm(y, y.shape[1:]), y", False),
+        ("old = y.clone()\ny.copy_(x * 2)\nx[:, 1:] = old[:, :-1]\nreturn old.T", False),
+    ],
+)
+def test_inputs_are_changed_as_the_reference_changes_them(body, writes_directly):
+    task = Task(spec(body, **PAIR))
+    source = print_module(Reading(task), CppSchedule())
+    assert ("is not y:" in source) == writes_directly
+    kernel = loaded(source, task, reference := task.model())
+    for lay_out in (torch.clone, lambda tensor: tensor.T.contiguous().T):
+        ours, theirs = (list(map(lay_out, task.inputs(1))) for _ in range(2))
+        got, expected = kernel(*ours), task.run(reference, theirs)
+        torch.testing.assert_close((got, ours), (expected, theirs))
+        assert (got is ours[1]) == (expected is theirs[1])
+    with pytest.raises(NotImplementedError):
+        kernel(*torch.randn(2, *ours[0].shape))
 
 
 def test_every_structural_choice_gives_another_right_kernel():
@@ -131,7 +155,6 @@ def test_what_is_built_in_is_declined_when_it_differs():
     ("body", "cause"),
     [
         ("x * 2 if x.sum() > 0 else x", "cannot trace"),
-        ("x.mul_(2) + 1", "in place"),
         ("x.sort(0).values", "none of the reference's operators"),
     ],
 )

@@ -23,7 +23,7 @@ def fuse(graph: Graph, staged: bool = False, for_gpu: bool = False) -> list[Step
 
 
 def _plan(graph: Graph, roots: set[Value], for_gpu: bool) -> list[Step]:
-    needed = set(values_in(graph.result))
+    needed = set(graph.outputs)
     for_pytorch = set(needed)
     steps: list[Step] = []
     stored: set[Value] = set()  # By a later kernel, along with its root.

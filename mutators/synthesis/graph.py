@@ -120,6 +120,11 @@ class Graph:
     result: Any  # Values and literals, in the tuples, lists and dicts that the reference returns them in.
     sizes: "Sizes"
     settings: dict[str, Any]  # The constructor's arguments whose values are built in.
+    writes: dict[Value, Value]  # The inputs that the reference changes in place, and what each holds in the end.
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return values_in([self.result, list(self.writes.values())])
 
 
 def values_in(tree: Any) -> tuple[Value, ...]:

@@ -1,6 +1,7 @@
 """The Python of a kernel file. `prepare` does all that the weights decide, so that `forward` has little left to do."""
 
 import inspect
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -73,10 +74,15 @@ class _Printer:
             self._check(value)
         if self._for_gpu and inputs:  # Kernels are launched on the current device.
             conditions.append(f"{self._name(inputs[0])}.get_device() != torch.cuda.current_device()")
+        for a, b in itertools.combinations(inputs, 2):
+            if a in self._graph.writes or b in self._graph.writes:  # The trace took them to be apart.
+                conditions.append(f"{self._name(a)}.untyped_storage() is {self._name(b)}.untyped_storage()")
         for condition in conditions:
             _decline_if(self._forward, condition)
         for step in self._steps:
             self._launch(step) if isinstance(step, Launch) else self._leave_to_pytorch(step)
+        for target, value in self._graph.writes.items():
+            self._write_back(target, value)
         self._forward.append(f"return {self._argument(self._graph.result)}")
         used = {name for line in self._forward for name in _NAME.findall(line)}
         if handed := [name for name in self._prepared if name in used]:
@@ -174,13 +180,31 @@ class _Printer:
         else:
             self._forward.append(listed(f"{head}(", arguments, ")"))
 
+    def _write_back(self, target: Value, value: Value) -> None:
+        own, new = target.detail, self._name(value)
+        self._names.fix(target, own)
+        copy = f"{own}.copy_({new})"
+        self._forward += [f"if {new} is not {own}:", f"    {copy}"] if self._buffer_for(value) is target else [copy]
+
+    def _buffer_for(self, value: Value) -> Value | None:
+        """An input that ends up holding `value`, and that nothing reads, so that a kernel may write straight to it."""
+        read = values_in([step.arguments if isinstance(step, Launch) else step.args for step in self._steps])
+        if value.call or any(each.source is value.source for each in values_in(self._graph.result)):
+            return None
+        return next((own for own, new in self._graph.writes.items() if new is value and own not in read), None)
+
     def _make_dense(self, value: Value) -> None:
         if value not in self._dense:
-            self._assign(self._scope(value), [self._name(value)], f"{self._name(value)}.contiguous()")
+            name = self._name(value)
+            if value in self._graph.writes:  # The caller's tensor keeps its name, to be written to.
+                self._names.fix(value, self._names.fresh(f"dense_{name}"))
+            self._assign(self._scope(value), [self._name(value)], f"{name}.contiguous()")
             self._dense.append(value)
 
     def _allocation(self, value: Value) -> str:
         """PyTorch takes a tensor's dtype and device from another faster than from arguments."""
+        if buffer := self._buffer_for(value):
+            return f"{buffer.detail}.contiguous()"
         shape = _tuple(list(map(self._size, value.shape)))
         alike = [each for each in self._dense if each.dtype == value.dtype and self._scope(each) is self._forward]
         if twin := next((each for each in alike if each.shape == value.shape), None):
@@ -202,7 +226,7 @@ class _Printer:
 
     def _name(self, value: Value) -> str:
         is_new = value not in self._names
-        name = self._names(value, "out" if value in values_in(self._graph.result) and not value.call else value.name)
+        name = self._names(value, "out" if value in self._graph.outputs and not value.call else value.name)
         if is_new and value.op == "weight":
             self._assign(self._prepare, [name], value.detail)
         return name

@@ -26,6 +26,7 @@ from .sizes import Sizes, is_fixed
 from .trace import Trace, other_traces, trace
 
 MAX_NODES = 2000
+_OUTPUTS = (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION)
 _VIEWS = {"view", "_unsafe_view", "reshape"}
 
 
@@ -74,8 +75,8 @@ class _Lowering:
 
     def graph(self) -> Graph:
         program = self._traces[0].program
-        if any(spec.kind != OutputKind.USER_OUTPUT for spec in program.graph_signature.output_specs):
-            raise NotLowered("the reference changes its inputs or weights in place")
+        if any(spec.kind not in _OUTPUTS for spec in program.graph_signature.output_specs):
+            raise NotLowered("the reference changes its weights in place")
         if any(isinstance(each, list | tuple | dict) for each in self._traces[0].inputs):
             raise NotLowered("the reference takes a list or a dict of inputs")
         graphs = [list(each.program.graph.nodes) for each in self._traces]
@@ -88,10 +89,21 @@ class _Lowering:
                 self._made[twins[0]] = self._placeholder(twins, next(specs))
             elif twins[0].users:
                 self._made[twins[0]] = self._operation(twins)
-        leaves = list(map(self._returnable, self._merged([node.args[0] for node in outputs], [])))
+        result, writes = self._ending(outputs)
+        return Graph(self._emit.values, self._arguments, result, self._sizes, self._settings(), writes)
+
+    def _ending(self, twins: Sequence[Node]) -> tuple[Any, dict[Value, Value]]:
+        """The result, and the writes to inputs. A trace lists those first among its outputs."""
+        program, made = self._traces[0].program, self._merged([node.args[0] for node in twins], [])
+        by_name = {node.name: value for node, value in self._made.items()}
+        nodes: Any = twins[0].args[0]
+        changed = [by_name[name] for name in program.graph_signature.user_inputs_to_mutate.values()]
+        writes, homes = dict(zip(changed, made, strict=False)), dict(zip(nodes, changed, strict=False))
+        leaves = [homes.get(node) or self._returnable(each) for node, each in zip(nodes, made, strict=True)]
+        if writes and any(map(is_given, values_in(made))):
+            raise NotLowered("the reference both changes an input in place and gives a view of one")
         assert program.call_spec.out_spec
-        result = tree_unflatten(leaves, program.call_spec.out_spec)
-        return Graph(self._emit.values, self._arguments, result, self._sizes, self._settings())
+        return tree_unflatten(leaves[len(writes) :], program.call_spec.out_spec), writes
 
     def _returnable(self, leaf: Any) -> Any:
         """What `prepare` has made is the same tensor in every call."""

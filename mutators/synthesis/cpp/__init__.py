@@ -72,7 +72,7 @@ def _print_steps(outline: Outline, graph: Graph, schedule: CppSchedule) -> tuple
         run: list[Any] = list(together)
         done += len(run)
         if is_chained and len(run) > 1:
-            wanted = {*values_in(graph.result), *(value for step in outline.steps[done:] for value in _reads(step))}
+            wanted = {*graph.outputs, *(value for step in outline.steps[done:] for value in _reads(step))}
             chain = Chain(run, wanted, graph, Setting(schedule, graph.sizes, "stage", is_main=False))
             functions, launch = chain.print(outline.names.fresh("chain"), _printer, outline.functions, outline.main)
             texts += functions
