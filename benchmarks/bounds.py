@@ -3,6 +3,7 @@
 Targets: products reach 80% of the arithmetic peak and beat OpenBLAS; memory-bound tasks reach 85% of the bandwidth.
 """
 
+import functools
 import os
 import sys
 import time
@@ -11,14 +12,15 @@ from collections.abc import Callable
 import numpy as np  # Before OpenMP binds this thread, or OpenBLAS's threads would inherit one core.
 import torch
 from kernelqd.evaluators.isolation.nursery import CONDITIONS
-from kernelqd.evaluators.timing.roofline import measure_peaks
+from kernelqd.evaluators.timing.roofline import SOURCE, measure_peaks
 from kernelqd.mutators.synthesis import Structures
+from kernelqd.runtime import cpp
 from kernelqd.tasks import TaskSpec, read_task
 from kernelqd.tasks.modules import run_module
 from kernelqd.tasks.task import Task
 from threadpoolctl import threadpool_info
 
-N, TURNS = 2048, 7
+N, ROWS, COLS, TURNS = 2048, 8192, 4096, 12
 PRODUCT = f"""
 import torch
 n = {N}
@@ -43,11 +45,11 @@ def kernel_of(task: Task, **choices: str) -> Callable[[], object]:
     return lambda: model(*inputs)
 
 
-def fastest(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+def fastest(calls: dict[str, Callable[[], object]], pause: float = 0.0) -> dict[str, float]:
     best = dict.fromkeys(calls, float("inf"))
     for _ in range(TURNS):
         for name, call in calls.items():
-            time.sleep(0.2)  # The last library's threads spin for a while.
+            time.sleep(pause)
             for _ in range(2):
                 began = time.perf_counter()
                 call()
@@ -55,27 +57,37 @@ def fastest(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
     return best
 
 
+def products() -> None:
+    peak = max(measure_peaks().flops for _ in range(3))
+    print(f"the arithmetic peak: {peak / 1e9:.0f} GFLOP/s")
+    a, b = torch.randn(2, N, N)
+    blas = next(each["internal_api"] for each in threadpool_info() if "numpy" in each["filepath"])
+    calls = {"PyTorch": lambda: a @ b, f"NumPy's {blas}": lambda: np.matmul(a.numpy(), b.numpy())}
+    for title, right in (("two activations", "b"), ("packed weights", "self.weight")):
+        calls[f"synthesised, {title}"] = kernel_of(Task(TaskSpec("product", PRODUCT.replace("RIGHT", right))))
+    for name, seconds in fastest(calls, pause=0.2).items():  # The last library's threads spin for a while.
+        print(f"{N}^3 product, {name}: {2 * N**3 / seconds / 1e9:.0f} GFLOP/s, {2 * N**3 / seconds / peak:.0%}")
+
+
+def memory_bound(name: str, tensors: int) -> None:
+    """Other machines on a host take bandwidth as they please, so it is measured in the same turns."""
+    task, x = Task(read_task(name, {"rows": ROWS, "cols": COLS})), torch.ones(tensors * ROWS * COLS)
+    sweep = functools.partial(cpp(SOURCE.read_text()).sweep, x, len(x), 1)
+    ways = {"read": lambda: sweep(0, 0), "copy": lambda: sweep(1, 0), "streamed copy": lambda: sweep(1, 1)}
+    kernels = {memory: kernel_of(task, memory=memory) for memory in ("prefetch", "stream")}
+    times = fastest(ways | kernels)
+    least = min(times[way] for way in ways)
+    shares = ", ".join(f"{memory} {least / times[memory]:.0%}" for memory in kernels)
+    print(f"{name}, {ROWS} x {COLS}: {shares} of {x.nbytes / least / 1e9:.1f} GB/s")
+
+
 def main() -> None:
     if not CONDITIONS.items() <= os.environ.items():
         os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | CONDITIONS)
     torch.set_grad_enabled(False)
-    measured = [measure_peaks() for _ in range(3)]
-    flops, bandwidth = max(each.flops for each in measured), max(each.bandwidth[-1] for each in measured)
-    print(f"peaks: {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s")
-    a, b = torch.randn(2, N, N)
-    blas = next(each["internal_api"] for each in threadpool_info() if "numpy" in each["filepath"])
-    products = {"PyTorch": lambda: a @ b, f"NumPy's {blas}": lambda: np.matmul(a.numpy(), b.numpy())}
-    for title, right in (("two activations", "b"), ("packed weights", "self.weight")):
-        products[f"synthesised, {title}"] = kernel_of(Task(TaskSpec("product", PRODUCT.replace("RIGHT", right))))
-    for name, seconds in fastest(products).items():
-        print(f"{N}^3 product, {name}: {2 * N**3 / seconds / 1e9:.0f} GFLOP/s, {2 * N**3 / seconds / flops:.0%}")
+    products()
     for name, tensors in (("softmax", 2), ("layer_norm", 2), ("add_rmsnorm", 3), ("swiglu", 3)):
-        task = Task(read_task(name, {"rows": 8192, "cols": 4096}))
-        times = fastest({memory: kernel_of(task, memory=memory) for memory in ("prefetch", "stream")})
-        shares = (
-            f"{memory} {tensors * 8192 * 4096 * 4 / seconds / bandwidth:.0%}" for memory, seconds in times.items()
-        )
-        print(f"{name}, 8192 x 4096: {', '.join(shares)} of the bandwidth")
+        memory_bound(name, tensors)
 
 
 if __name__ == "__main__":

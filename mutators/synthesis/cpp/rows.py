@@ -89,13 +89,15 @@ class Rows(Function, Passing):
             return max(numbers, key=lambda n: cost(work[n]), default=None)
 
         lines = []
-        for operand in self.streaming(self.operands) if self.unroll else ():
+        for place, operand in enumerate(self.streaming(self.operands) if self.unroll else ()):
             if operand in self.stored:
                 own = next(n for n, each in enumerate(self._passes) if operand in dict(each.stores))
                 chosen, ahead = busiest(range(own)) if stays_cached else None, ""
             else:
                 own = 0 if stays_cached else number
                 chosen = busiest(range(1, len(self._passes))) if self.outer and stays_cached else None
+                if chosen and self.streams and place % 2:  # With no output to fetch, the first pass takes a share.
+                    chosen = 0
                 ahead = f" + {self.amount(operand.strides[self.kept[-1]])}" if self.outer else ""
             if chosen is None:
                 chosen, ahead = own, " + AHEAD"
