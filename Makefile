@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# pip would compile the packages' Python on one core, so that is done afterwards on all.
+# pip would compile every package's Python, most of which is never imported. Here it is compiled at its first import,
+# and PyTorch's beforehand, since a sandboxed kernel cannot write what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+COMPILE := $(BIN)/python -m compileall -q
 # PyTorch's version of CUDA. A build for the CPU has none, and CUDA kernels are then built with the newest.
 CUDA_MAJOR := import torch; print((torch.version.cuda or "13").partition(".")[0])
 
@@ -35,6 +38,7 @@ setup: .venv/installed
 	$(PYTHON) -m venv .venv
 	@echo "Installing kernelqd and PyTorch into .venv; this takes a few minutes."
 	$(INSTALL) torch numpy
-	$(INSTALL) --editable ".[dev,cuda$$($(BIN)/python -c '$(CUDA_MAJOR)')]"
-	@$(BIN)/python -m compileall -q -j0 .venv/lib > /dev/null 2>&1 || true
+	$(COMPILE) .venv/lib > /dev/null 2>&1 & \
+		$(INSTALL) --editable ".[dev,cuda$$($(BIN)/python -c '$(CUDA_MAJOR)')]" && wait
+	@$(COMPILE) .venv/lib/*/site-packages/triton > /dev/null 2>&1 || true
 	@touch $@

@@ -27,7 +27,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The slow files go first, so that no worker is left with one at the end."""
-    slow = ["synthesis", "ray", "search", "backends", "cases", "gpu_synthesis", "llm_search"]
+    slow = ["ray", "synthesis", "search", "backends", "cases", "docs", "gpu_synthesis", "llm_search", "evaluator"]
     order = {f"test_{name}": place for place, name in enumerate(slow)}
     items.sort(key=lambda item: order.get(item.path.stem, len(order)))
 
