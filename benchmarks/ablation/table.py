@@ -1,6 +1,7 @@
 """Every kernel that synthesis can write for a task, over a thinned list of settings, with its real measurement."""
 
 import csv
+import functools
 import itertools
 import json
 from collections.abc import Iterator
@@ -63,11 +64,20 @@ def task_spec(name: str) -> TaskSpec:
 
 def schedules(structures: Structures) -> dict[str, Schedule]:
     """One for each distinct kernel file, by name."""
-    every, found = [structures.schedule()], {}
-    for schedule in every:
-        every += [each for each in schedule.neighbours() if each not in every]
+    found = {}
+    for schedule in _reachable(structures.schedule()):
         found.setdefault(structures.source(schedule), schedule)
     return {str(schedule): schedule for source, schedule in found.items() if source}
+
+
+@functools.cache
+def _reachable(first: Schedule) -> list[Schedule]:
+    """The nearest first."""
+    every, seen = [first], {first}
+    for schedule in every:
+        every += (new := [each for each in schedule.neighbours() if each not in seen])
+        seen.update(new)
+    return every
 
 
 def sources(structures: Structures) -> dict[str, str]:
