@@ -1,0 +1,41 @@
+"""Runs as released versions stored them. A new format adds a file to stored_runs/, and all must keep opening."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from kernelqd.archive import Store, migrations
+from kernelqd.cli.inspect import PARTS
+from kernelqd.tasks.task import Task
+from stand_in import StandIn
+
+
+@pytest.fixture(params=range(1, len(migrations.STEPS) + 1))
+def run(request, tmp_path):
+    dump = Path(__file__).with_name("stored_runs") / f"format_{request.param}.sql"
+    (folder := tmp_path / "run").mkdir()
+    with closing(sqlite3.connect(folder / "store.sqlite")) as db:
+        db.executescript(dump.read_text(encoding="utf-8"))
+    return folder
+
+
+def test_it_opens_whole(run, cli):
+    summary = cli("inspect", run, "--json").json
+    assert (summary["state"], summary["evaluations"], summary["llm"]["calls"]) == ("finished", 2, 3)
+    assert summary["best"]["confirmed"]
+    assert summary["best"]["speedup"]["eager"] == pytest.approx(2.49, abs=0.01)
+    shown = {part: cli("inspect", run, part, "--json").json for part in PARTS}
+    assert [len(shown[part]) for part in ("candidates", "plan", "prompts")] == [4, 7, 1]
+    replies = [cli("inspect", run, number, "--json").json["call"] for number in range(1, 5)]
+    assert any(each and "PyTorch's own call" in each["reply"] for each in replies)
+    assert cli("report", run).status == 0
+    with Store.open(run) as store:
+        assert Task(store.task).model().weight.tolist() == [1] * 8
+
+
+def test_it_resumes(run, cli, monkeypatch):
+    monkeypatch.setattr("kernelqd.search.run.open_cluster", StandIn)
+    outcome = cli("resume", run, "budget.evaluations=6", "budget.calls=9", "llm.command=null")
+    assert outcome.status == 0, outcome.err
+    assert cli("inspect", run, "--json").json["evaluations"] == 6
