@@ -14,7 +14,7 @@ def export(args: Namespace) -> int:
     check_target(folder := Path(args.to).expanduser(), args.name, args.overwrite)
     status = console(stderr=True).status("Loading PyTorch", refresh_per_second=2)
     with Store.open(Path(args.run)) as store, stdout_to_stderr(), status:
-        from ..export.selection import require_worthwhile, select
+        from ..export.selection import CHECK_SECONDS, require_worthwhile, select
 
         (form := format_named(args.format)).require_fit(store.task)
         shipment = select(store, args.name, args.candidate, lambda text: status.update(plain(text)))
@@ -39,6 +39,8 @@ def export(args: Namespace) -> int:
         say(f"  {label}: {f'candidate {candidate}' if candidate else 'the reference, since no kernel is faster'}")
     if not shipment.any_size and args.format == "package":
         say(f"  Other sizes run the reference. With --any-size they run candidate {shipment.kernels[0].candidate}.")
+    if any(each.seconds["kernel"] < 10 * CHECK_SECONDS for each in shipment.kernels[0].evaluation.timings):
+        say("  The checks of each call add about 3 to 6 µs, which matters at these sizes and is not counted above.")
     for caveat in (*shipment.caveats, *shipment.kernels[0].evaluation.notes):
         say(caveat, "yellow")
     say("\n  ".join(["\nNext:", *form.next_steps(shipment, folder)]))

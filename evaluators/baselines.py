@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Callable, Generator
 
+import torch
+
 from .remote import RemoteModel, as_machine_fault
 from .results import Refusal
 from .tensors import Writer
@@ -65,7 +67,7 @@ class Baselines:
                 self._compile_state = "ready"
         except Refusal as refusal:
             self._compile_state = "off"
-            self.note = f"torch.compile failed on this task, so it was not timed: {str(refusal)[:300]}"
+            self.note = f"torch.compile failed on this task, so it was not timed: {_cause(refusal)}"
             if self._compiled:
                 self._compiled.process.close()
 
@@ -74,3 +76,10 @@ class Baselines:
         model.request("load_reference", self._workload.task.spec, self._precision)
         model.adopt(self._workload.oracle)
         return model
+
+
+def _cause(refusal: Refusal) -> str:
+    cause = str(refusal).strip().partition("\n")[0][:300]
+    if "CppCompileError" in cause and " " in torch.__file__:
+        return f"{cause}. It cannot link where PyTorch's own path holds a space, as here."
+    return cause

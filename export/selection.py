@@ -16,6 +16,8 @@ LEAST_GAIN = 1.02
 SPECIALIST_LEAD = 1.03  # Over the winner on one workload, for a second kernel to be worth its place.
 NOT_MEASURED = "Its speed has not been measured: it was built and checked without a GPU, and has never run on one."
 NOT_FASTER = "It is not faster than PyTorch."
+CHECK_SECONDS = 4e-6  # About what a drop-in's checks add to a call.
+NOT_ENOUGH = "It saves less time than the export's checks of a call take."
 
 
 def select(store: Store, name: str, asked: int | None, stage: Callable[[str], None]) -> Shipment:
@@ -94,6 +96,11 @@ def _caveats(shipment: Shipment) -> list[str]:
     ]
     if not any(map(_gains, ratios)) or speedup["eager"] < 1:
         return [NOT_FASTER]
+    timings = [each for kernel in shipment.kernels for each in kernel.evaluation.timings]
+    if shipment.kind == "cpu" and all(
+        each.seconds["eager"] - each.seconds["kernel"] < CHECK_SECONDS for each in timings
+    ):
+        return [NOT_ENOUGH]
     return ["It is slower than torch.compile."] if speedup.get("compile", 1) < 1 / LEAST_GAIN else []
 
 

@@ -183,7 +183,7 @@ def test_with_no_compiler_it_warns_and_falls_back(shipment, tmp_path, monkeypatc
 def run(tmp_path, monkeypatch):
     """A run whose kernels add their own number, with the speed-ups on three workloads that are given for them."""
 
-    def make(*speedups):
+    def make(*speedups, eager=1):
         task = spec("x + 0", sizes='rows = 1\ncols = 8\nWORKLOADS = [{}, {"rows": 2}, {"rows": 3}]')
         results = {}
         with Store.create(tmp_path / "run", Config(), task) as store:
@@ -192,7 +192,7 @@ def run(tmp_path, monkeypatch):
                 timings = [
                     Timing(
                         f"rows={rows}, cols=8",
-                        {"kernel": 1 / s, "eager": 1},
+                        {"kernel": eager / s, "eager": eager},
                         {"eager": Ratio(s, s, s)},
                         9,
                         "warm",
@@ -234,6 +234,11 @@ def test_a_slow_kernel_and_a_used_folder_take_a_request(run, cli, tmp_path):
     assert cli(*command[:-1], "renamed", "--candidate", 1, "--overwrite").status == 0
     assert {"renamed", "notes.txt"} == {each.name for each in out.iterdir()} & {"slow", "renamed", "notes.txt"}
     assert cli("export", command[1], "--to", tmp_path, "--name", "slow", "--overwrite").status == 2
+
+
+def test_a_gain_that_the_checks_of_a_call_would_eat_takes_a_request(run, cli, tmp_path):
+    refused = cli("export", run([2, 2, 2], eager=5e-6), "--to", tmp_path / "out", "--name", "tiny")
+    assert (refused.status, "saves less time" in refused.err) == (1, True)
 
 
 def test_imports_are_made_relative():
