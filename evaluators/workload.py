@@ -85,4 +85,9 @@ class Counting(Interceptor):
             self.flops += formula(*args, **(kwargs or {}), out_val=result)
         elif func.overloadpacket.__name__ in ("_cdist_forward", "_euclidean_dist"):  # It has none for these.
             self.flops += 2 * result.numel() * args[0].shape[-1]
+        elif func.overloadpacket.__name__ == "_scaled_dot_product_flash_attention_for_cpu":
+            query, key, value, *_ = args
+            is_causal = args[4] if len(args) > 4 else (kwargs or {}).get("is_causal", False)
+            seen = min(query.shape[-2], key.shape[-2]) // 2 if is_causal else key.shape[-2]
+            self.flops += 2 * query.shape[:-1].numel() * seen * (key.shape[-1] + value.shape[-1])
         return result

@@ -18,7 +18,7 @@ from kernelqd.evaluators.tensors import Slot, Writer
 from kernelqd.evaluators.timing.feed import SlidingFeed
 from kernelqd.evaluators.timing.load import is_crowded
 from kernelqd.evaluators.timing.race import median_with_interval
-from kernelqd.evaluators.workload import Workload
+from kernelqd.evaluators.workload import Counting, Workload
 from kernelqd.tasks import TaskSpec
 from kernelqd.tasks.draws import Draws
 from kernelqd.tasks.task import Task
@@ -108,6 +108,14 @@ def test_losers_are_timed_briefly_challengers_again_and_quotes_at_length(doublin
     assert ratio.low <= ratio.median <= ratio.high
     assert quoted.coverage.unseen_shapes == 5
     assert quoted.speedup["compile"] is None
+
+
+@pytest.mark.parametrize(("is_causal", "keys"), [(False, 32), (True, 16)])
+def test_attention_counts_towards_the_roofline(is_causal, keys):
+    x = torch.randn(2, 3, 32, 8)
+    with Counting() as counting:
+        torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=is_causal)
+    assert (counting.kind, counting.flops) == ("attention", 4 * x.numel() * keys)
 
 
 def test_every_workload_is_checked_and_timed():

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 TINY = 50e-6  # Seconds of an eager call.
+KEPT = "the reference itself"
 GROUPS = ("eager call under 50 µs", "matrix products", "the rest")
 
 
@@ -29,7 +30,7 @@ class Result:
     @property
     def gain(self) -> float:
         """Over the faster baseline. With none, PyTorch is kept."""
-        return max(1.0, min(self.speedup.values(), default=1.0))
+        return 1.0 if self.note == KEPT else max(1.0, min(self.speedup.values(), default=1.0))
 
     @property
     def group(self) -> str:

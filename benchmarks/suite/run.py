@@ -31,7 +31,7 @@ from kernelqd.tasks.folders import tasks_in
 from kernelqd.tasks.screen import require_room
 from kernelqd.tasks.shapes import reduced
 from kernelqd.tasks.task import Task
-from report import Result, print_report
+from report import KEPT, Result, print_report
 
 SLOWEST_EAGER = 0.25  # Seconds.
 CHECKED_BYTES = 4 << 20
@@ -89,7 +89,7 @@ def searched(name: str, result: Result, folder: Path, overrides: list[str]) -> R
         bound_share=timings[0].bound_share,
         evaluations=evaluations,
         refused=refused,
-        note="the reference itself" * (best.candidate.mutator == "reference"),
+        note=KEPT * (best.candidate.mutator == "reference"),
     )
 
 
