@@ -69,11 +69,14 @@ class Measuring:
             checker = Checker(kernel)
             coverage = checker.check(self._trials, MOST_REPEATS * (4 if job.bars is None else 1))
             cell, profile = self._bench.describe(self._profile(kernel, "profile"), checker.operators)
+            if job.bars is None:
+                self.wait_for_baselines()
+            watch = load.Watch()
             times = self._time(job, kernel, cell, limits)
-            is_crowded = job.bars is None and not kernel.is_apart and load.is_crowded(torch.get_num_threads())
+            warnings = watch.warnings(torch.get_num_threads()) if job.bars is None and not kernel.is_apart else []
         caches: list[Caches] = [("warm" if each.slides and not kernel.is_apart else "cold") for each in self._workloads]
         timings = tuple(_timing(*each, profile, peaks) for each in zip(self._workloads, times, caches, strict=True))
-        notes = [baselines.note for baselines in self._baselines if baselines.note][:1] + [load.WARNING] * is_crowded
+        notes = [baselines.note for baselines in self._baselines if baselines.note][:1] + warnings
         if any(timing.bound_share > 1.25 for timing in timings):
             notes.append(
                 "It is faster than the machine's peaks allow for the reference's work, and passed a timing with every "
@@ -101,9 +104,10 @@ class Measuring:
             given = tensors_in([self._workloads[0].trials[0].inputs, self._workloads[0].oracle.weights])
             wide = [each for each in given if each.is_floating_point() and each.element_size() > 1]
             dtype = max(wide, key=lambda each: each.numel()).dtype if wide else torch.float32
+            watch = load.Watch()
             with self._bench.device_alone(), (model := self._bench.trusted()).process, as_machine_fault():
                 peaks = roofline.Peaks(**model.request("measure_peaks", cache_folder(), dtype))
-            if file and not load.is_crowded(torch.get_num_threads()):
+            if file and not watch.warnings(torch.get_num_threads()):
                 roofline.save_peaks(peaks, file)
         return peaks
 
@@ -137,7 +141,6 @@ class Measuring:
         if job.bars is not None:
             entries = [(each, {KERNEL: kernel, **baselines.sides(fresh=False)}) for each, baselines in pairs]
             return time_for_search(entries, job.bars.get(cell, 0.0), self.peaks)
-        self.wait_for_baselines()
 
         @contextlib.contextmanager
         def fresh_sides(baselines: Baselines) -> Generator[Sides]:

@@ -15,8 +15,8 @@ from kernelqd.evaluators.correctness.oracle import Oracle
 from kernelqd.evaluators.evaluator import Evaluator
 from kernelqd.evaluators.results import Refusal
 from kernelqd.evaluators.tensors import Slot, Writer
+from kernelqd.evaluators.timing import load
 from kernelqd.evaluators.timing.feed import SlidingFeed
-from kernelqd.evaluators.timing.load import is_crowded
 from kernelqd.evaluators.timing.race import median_with_interval
 from kernelqd.evaluators.workload import Counting, Workload
 from kernelqd.tasks import TaskSpec
@@ -203,9 +203,25 @@ def test_the_interval_holds_the_true_median_19_times_in_20():
 
 
 def test_other_programs_on_the_cores_are_noticed():
-
     with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as other:
         try:
-            assert is_crowded(threads=len(os.sched_getaffinity(0)))
+            assert load.is_crowded(threads=len(os.sched_getaffinity(0)))
         finally:
             other.kill()
+
+
+@pytest.mark.parametrize(("ran", "stolen", "share"), [(600, 400, "40%"), (950, 50, None), (5, 5, None)])
+def test_a_host_that_takes_the_cores_away_during_a_timing_is_noticed(ran, stolen, share, tmp_path, monkeypatch):
+    def write(ran, stolen):
+        load.STAT.write_text(f"cpu{min(os.sched_getaffinity(0))} {ran} 0 70 9000 3 0 1 {stolen} 0 0\nctxt 12\n")
+
+    monkeypatch.setattr(load, "STAT", tmp_path / "stat")
+    write(1000, 5000)  # What was taken earlier does not count.
+    watch = load.Watch()
+    write(1000 + ran, 5000 + stolen)
+    assert [f"away for {share} of" in each for each in watch.warnings(threads=2)] == [True] * bool(share)
+
+
+def test_a_system_that_does_not_tell_its_load_gives_no_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(load, "STAT", tmp_path / "missing")
+    assert load.Watch().warnings(threads=2) == []
