@@ -103,6 +103,7 @@ def test_a_refusal_says_why(doubling, source, status, reason):
 def test_losers_are_timed_briefly_challengers_again_and_quotes_at_length(doubling):
     source, cell = kernel("x * 2"), (0, 0, 0)
     loser, challenger, quoted = (doubling.evaluate(Job(source, bars)) for bars in ({cell: 1e6}, {cell: 1e-6}, None))
+    assert [each.reason for each in (loser, challenger, quoted)] == [""] * 3
     assert loser.timings[0].rounds < challenger.timings[0].rounds < quoted.timings[0].rounds
     ratio = quoted.ratio("eager")
     assert ratio.low <= ratio.median <= ratio.high
@@ -175,6 +176,17 @@ def test_any_order_of_a_many_way_tie_passes_but_no_index_twice():
     assert not verdict(task, lambda x: x.relu().topk(59).indices[:, [*range(59), 58]])
     assert not verdict(task, lambda x: x.relu().topk(60).indices.flip(1))
     assert verdict(Task(spec("(x * 0).argmax()")), lambda x: torch.tensor(777))
+
+
+def test_an_index_twice_is_refused_though_each_alone_wins_a_tie():
+    task = Task(spec("(x[0, :3] * 0).topk(2).indices"))
+    assert verdict(task, lambda x: torch.tensor([2, 1]))
+    assert not any(verdict(task, lambda x, i=i: torch.tensor([i, i])) for i in range(3))
+
+
+def test_a_label_twice_passes_where_a_tie_can_lead_to_it():
+    task = Task(spec("(x[0, :3] * 0).topk(2).indices.clamp(max=1)"))
+    assert verdict(task, lambda x: torch.tensor([1, 1]))
 
 
 def test_an_output_that_is_rounding_error_is_no_task():

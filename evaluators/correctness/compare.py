@@ -44,15 +44,8 @@ def compare(results: dict[str, Any], expected: Expected, oracle: Oracle, inputs:
             if others:
                 spread = torch.stack(others).amax(0) - torch.stack(others).amin(0)
                 off &= _differs(got, right, target, WOBBLE_MARGIN * spread.nan_to_num(0, 0, 0))
-        fruitless = 0
-        picks = got.long() if got.dtype in (torch.int32, torch.int64) else None
-        for other in oracle.other_choices(inputs, picks) if off.any() else ():
-            before = int(off.sum())
-            if name in other and _tensor(other[name]).shape == right.shape:
-                off &= _differs(got, _tensor(other[name]), target)
-            fruitless = fruitless + 1 if int(off.sum()) == before else 0
-            if not off.any() or fruitless == FRUITLESS_RETRIES:
-                break
+        if off.any():
+            off = _after_near_ties(name, got, right, off, target, oracle, inputs)
         if off.any():
             raise Refusal("wrong", _report(name, got, right, off, target))
 
@@ -64,6 +57,31 @@ def is_near_reference(got: Any, own: Any, like: Target) -> bool:
     exact = as_real(own).to(like.exact.dtype)
     stricter = Target(own, exact, float(exact.abs().mean()), floor=like.tolerance * (1 - 1 / MARGIN))
     return math.isfinite(stricter.scale) and _is_plainly_right(_tensor(got), exact, stricter)
+
+
+def _after_near_ties(
+    name: str, got: Tensor, right: Tensor, off: Tensor, target: Target, oracle: Oracle, inputs: list[Any]
+) -> Tensor:
+    """Which of the elements that are `off` no other choice explains.
+
+    Each may be explained by a different run. Together those could name an index twice, which none of them does.
+    """
+    picks = got.long() if got.dtype in (torch.int32, torch.int64) else None
+    repeating = set() if picks is None else _axes_without_repeats(right) - _axes_without_repeats(picks)
+    left, fruitless = off, 0
+    for results in oracle.other_choices(inputs, picks):
+        before = int(left.sum())
+        if name in results and (other := _tensor(results[name])).shape == right.shape:
+            left = left & _differs(got, other, target)
+            repeating = repeating and repeating & _axes_without_repeats(other)
+        fruitless = fruitless + 1 if int(left.sum()) == before else 0
+        if not left.any() or fruitless == FRUITLESS_RETRIES:
+            break
+    return off if repeating else left
+
+
+def _axes_without_repeats(x: Tensor) -> set[int]:
+    return {axis for axis in range(x.ndim) if x.sort(axis).values.diff(dim=axis).all()}
 
 
 def _form(value: Any) -> str:
