@@ -17,7 +17,7 @@ from kernelqd.evaluators.results import Refusal
 from kernelqd.evaluators.tensors import Slot, Writer
 from kernelqd.evaluators.timing import load
 from kernelqd.evaluators.timing.feed import SlidingFeed
-from kernelqd.evaluators.timing.race import median_with_interval
+from kernelqd.evaluators.timing.race import AUDIT_TRIES, Race, median_with_interval
 from kernelqd.evaluators.workload import Counting, Workload
 from kernelqd.tasks import TaskSpec
 from kernelqd.tasks.draws import Draws
@@ -109,6 +109,18 @@ def test_losers_are_timed_briefly_challengers_again_and_quotes_at_length(doublin
     assert ratio.low <= ratio.median <= ratio.high
     assert quoted.coverage.unseen_shapes == 5
     assert quoted.speedup["compile"] is None
+
+
+def test_the_audit_outlasts_a_burst_of_other_work(doubling, monkeypatch):
+    delays, batch = [1.0] * (AUDIT_TRIES + 2), Race._batch
+
+    def delayed(*arguments, keep_all=False, **more):
+        return batch(*arguments, keep_all=keep_all, **more) + (delays.pop() if keep_all and delays else 0)
+
+    monkeypatch.setattr(Race, "_batch", delayed)
+    monkeypatch.setattr("kernelqd.evaluators.timing.race.AUDIT_PATIENCE", 15)
+    evaluation = doubling.evaluate(Job(kernel("x * 2")))
+    assert (evaluation.status, delays) == ("ok", []), evaluation.reason
 
 
 @pytest.mark.parametrize(("is_causal", "keys"), [(False, 32), (True, 16)])

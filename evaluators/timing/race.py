@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 import statistics
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ SEPARATE_BYTES = 256 << 20
 ROUND_TRIP = 600e-6  # Seconds that waking a process and hearing from it can take.
 KEEPING, KEEPING_APART = 10e-6, 60e-6  # Seconds that keeping and reporting one result can take; on a GPU.
 AUDIT_CALLS, AUDIT_SAMPLES, AUDIT_TRIES = 64, 8, 12
+AUDIT_PATIENCE = 3.0  # Seconds. The tries of a small kernel all fit into one burst of other programs' work.
 AUDIT_MARGIN, COLD_MARGIN = 1.3, 3
 
 Times = dict[str, list[float]]  # By side: a call's seconds in each round.
@@ -65,7 +67,8 @@ class Race:
         cold = COLD_MARGIN * self._workload.bytes / peaks.bandwidth[-1] + keeping + ROUND_TRIP / calls
         feed, best = SeparateFeed(self._workload.draws, calls), math.inf
         self._batch(KERNEL, feed, calls, samples=0, keep_all=True)  # The first one pays for new pages.
-        for _ in range(AUDIT_TRIES):
+        tries, deadline = 0, time.monotonic() + AUDIT_PATIENCE
+        while (tries := tries + 1) <= AUDIT_TRIES or time.monotonic() < deadline:
             feed.refresh()
             best = min(best, self._batch(KERNEL, feed, calls, AUDIT_SAMPLES, keep_all=True))
             if best <= AUDIT_MARGIN * seconds + cold:
