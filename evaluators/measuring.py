@@ -82,6 +82,8 @@ class Measuring:
                 "It is faster than the machine's peaks allow for the reference's work, and passed a timing with every "
                 "result kept: it skips work that the result does not need, or the peaks were measured too low."
             )
+            if not self._bench.target.arch:
+                roofline.forget_peaks()
         if kernel.is_apart and not all(each.slides for each in self._workloads):
             notes.append(
                 "Each timed call of this task needs inputs of its own, so its batches are short. On a GPU that makes "

@@ -15,7 +15,7 @@ from kernelqd.evaluators.correctness.oracle import Oracle
 from kernelqd.evaluators.evaluator import Evaluator
 from kernelqd.evaluators.results import Refusal
 from kernelqd.evaluators.tensors import Slot, Writer
-from kernelqd.evaluators.timing import load
+from kernelqd.evaluators.timing import load, roofline
 from kernelqd.evaluators.timing.feed import SlidingFeed
 from kernelqd.evaluators.timing.race import AUDIT_TRIES, Race, median_with_interval
 from kernelqd.evaluators.workload import Counting, Workload
@@ -121,6 +121,16 @@ def test_the_audit_outlasts_a_burst_of_other_work(doubling, monkeypatch):
     monkeypatch.setattr("kernelqd.evaluators.timing.race.AUDIT_PATIENCE", 15)
     evaluation = doubling.evaluate(Job(kernel("x * 2")))
     assert (evaluation.status, delays) == ("ok", []), evaluation.reason
+
+
+@pytest.mark.parametrize(("peak", "is_kept"), [(1e3, False), (1e15, True)])
+def test_peaks_that_a_kernel_beats_are_not_kept_for_the_next_run(doubling, monkeypatch, tmp_path, peak, is_kept):
+    peaks, file = roofline.Peaks(peak, [peak] * len(roofline.WORKING_SETS)), tmp_path / "peaks.json"
+    roofline.save_peaks(peaks, file)
+    monkeypatch.setattr(roofline, "peaks_file", lambda: file)
+    monkeypatch.setattr(doubling._measuring, "peaks", peaks)
+    assert doubling.evaluate(Job(kernel("x * 2"), bars={})).status == "ok"
+    assert file.exists() == is_kept
 
 
 @pytest.mark.parametrize(("is_causal", "keys"), [(False, 32), (True, 16)])

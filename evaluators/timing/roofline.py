@@ -1,5 +1,6 @@
 """The least time that this machine could take over a task."""
 
+import contextlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -61,6 +62,12 @@ def read_peaks(file: Path) -> Peaks | None:
 
 def save_peaks(peaks: Peaks, file: Path) -> None:
     compiler.publish(json.dumps(asdict(peaks)).encode(), file)
+
+
+def forget_peaks() -> None:
+    """A burst of other work can spoil them unseen, and they would mislead every later run."""
+    with contextlib.suppress(OSError):
+        peaks_file().unlink()
 
 
 def measure_peaks() -> Peaks:
