@@ -29,17 +29,17 @@ def source_digest(source: str) -> str:
 @functools.lru_cache(512)
 def _meaning(source: str) -> str:
     try:
-        todo: list[Any] = [ast.parse(source)]
+        parts: list[Any] = [ast.parse(source)]
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return _digest(source)
     words = []
-    for each in todo:  # It grows. This is several times as fast as ast.walk and ast.dump.
+    for each in parts:  # It grows. This is several times as fast as ast.walk and ast.dump.
         if isinstance(each, ast.AST):
             words.append(type(_without_docstring(each)).__name__)
-            todo += [getattr(each, name, None) for name in each._fields]
+            parts += [getattr(each, name, None) for name in each._fields]
         elif type(each) is list:
             words.append(len(each))
-            todo += each
+            parts += each
         else:
             words.append(_cpp_tokens(each) if type(each) is str and 'extern "C"' in each else each)
     return _digest(repr(words))

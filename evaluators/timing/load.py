@@ -9,7 +9,6 @@ STAT = Path("/proc/stat")
 LOOK_SECONDS = 0.1
 TOLERATED = 0.4  # Cores.
 TOLERATED_THEFT = 0.1  # Of the time that the cores had work.
-CROWDED = "Other programs were using this machine's cores"
 WARNING = "{}, which can make threaded code many times slower. These figures may be far off: measure again later."
 
 
@@ -26,7 +25,7 @@ class Watch:
         if stolen > max(LOOK_SECONDS, TOLERATED_THEFT * (busy + stolen)):
             share = stolen / (busy + stolen)
             return [WARNING.format(f"This virtual machine's host took its cores away for {share:.0%} of the time")]
-        return [WARNING.format(CROWDED)] * is_crowded(threads)
+        return [WARNING.format("Other programs were using this machine's cores")] * is_crowded(threads)
 
 
 def is_crowded(threads: int) -> bool:
