@@ -23,6 +23,7 @@ RUNS = Path("runs")
 DATABASE, SWEEP, LOCK = "store.sqlite", "sweep.json", "writer.lock"
 _UNFINISHED = ".unfinished"  # Ends the name of a file until it is whole.
 _JSON = [("facts", "value"), ("candidates", "parents"), ("candidates", "genes"), ("evaluations", "result")]
+_JSON += [("settings", "params"), ("settings", "result")]
 
 
 def new_folder(name: str) -> Path:

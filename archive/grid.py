@@ -14,7 +14,7 @@ class Grid:
         self._archive = GridArchive(solution_dim=1, dims=sizes, ranges=[(-0.5, size - 0.5) for size in sizes])
         # Reading from pyribs costs more than the rest of a search's step, so what it holds is mirrored here.
         self._elites: list[Candidate] = []
-        self._bars: dict[Cell, float] = {}
+        self._thresholds: dict[Cell, float] = {}
         for candidate in candidates:
             self.tell(candidate)
 
@@ -23,19 +23,19 @@ class Grid:
 
     def tell(self, candidate: Candidate) -> bool:
         """Whether the candidate took its cell. Only a right kernel can. With no device, the first of its kind does."""
-        if not (cell := candidate.cell) or (fitness := candidate.fitness) <= self._bars.get(cell, 0.0):
+        if not (cell := candidate.cell) or (fitness := candidate.fitness) <= self._thresholds.get(cell, 0.0):
             return False
         self._archive.add_single([candidate.id], fitness, cell)
         known = {each.id: each for each in (*self._elites, candidate)}
         elites = (known[int(number)] for (number,) in self._archive.data("solution"))
         self._elites = sorted(elites, key=lambda elite: -elite.fitness)
-        self._bars = self._bars | {cell: fitness}
+        self._thresholds = self._thresholds | {cell: fitness}
         return True
 
     def elites(self) -> list[Candidate]:
         """The fittest first."""
         return list(self._elites)
 
-    def bars(self) -> Mapping[Cell, float]:
+    def thresholds(self) -> Mapping[Cell, float]:
         """The fitness to beat in each filled cell. It does not change afterwards."""
-        return self._bars
+        return self._thresholds

@@ -42,7 +42,15 @@ def _first_tables(db: Database) -> None:
     )
 
 
-STEPS: list[Callable[[Database], None]] = [_first_tables]  # Step n makes format n + 1.
+def _swept_settings(db: Database) -> None:
+    db.table("settings").create(
+        {"id": int, "parent": int, "fitness": float} | dict.fromkeys(("family", "params", "hardware", "result"), str),
+        pk="id",
+        foreign_keys=[("parent", "candidates", "id")],
+    ).create_index(["family"])
+
+
+STEPS: list[Callable[[Database], None]] = [_first_tables, _swept_settings]  # Step n makes format n + 1.
 
 
 def format_of(db: Database) -> int:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from ..evaluators import Cell, Evaluation
 
 Author = Literal["llm", "rules"]  # Of a strategy. The rules plan synthesis's moves.
+SPECIALIST_LEAD = 1.03  # Over the best kernel on one workload, for another to be worth its place.
 
 
 @dataclass(frozen=True)

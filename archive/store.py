@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import math
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -13,14 +14,15 @@ from sqlite_utils import Database
 
 from ..conf import Config, UsageError
 from ..evaluators import Evaluation
-from ..evaluators.identity import source_digest
+from ..evaluators.build.identity import source_digest
 from ..tasks import TaskSpec
 from ..tasks.stored import Stored
 from . import folder as folders
 from .history import History
 from .plan import Plan
-from .records import Best, Candidate, Proposal
+from .records import SPECIALIST_LEAD, Best, Candidate, Proposal
 from .rows import insert, parsed
+from .settings import SweptSettings
 from .transcript import Transcript
 
 # "search" is a candidate's first evaluation, "again" a later one that ranks it, and "confirm" the winner's.
@@ -44,7 +46,7 @@ _ELITES = f"SELECT candidate FROM (SELECT candidate, max(fitness - candidate * 1
 class Store:
     def __init__(self, folder: Path, db: Database, lock: BinaryIO | None = None) -> None:
         self.folder, self._db, self._lock = folder, db, lock
-        self.transcript, self.history = Transcript(db), History(db)
+        self.transcript, self.history, self.settings = Transcript(db), History(db), SweptSettings(db)
         self._recent: dict[int, Candidate] = {}  # A writer's: nobody else can change them.
 
     @classmethod
@@ -52,7 +54,8 @@ class Store:
         """Raises UsageError rather than touch a folder that holds anything."""
 
         def fill(db: Database) -> None:
-            cls(folder, db).set(config=asdict(config), task=asdict(replace(task, tensors={})))
+            (store := cls(folder, db)).set(config=asdict(config))
+            store.set_task(task)
             for name, tensor in task.tensors.items():
                 insert(db, "tensors", {"name": name, **vars(tensor)})
 
@@ -103,6 +106,11 @@ class Store:
     @property
     def config(self) -> Config:
         return Config.from_dict(self.get("config"))
+
+    def set_task(self, task: TaskSpec) -> None:
+        """All but its tensors, which never change."""
+        self.set(task=asdict(replace(task, tensors={})))
+        vars(self).pop("task", None)
 
     @cached_property
     def task(self) -> TaskSpec:
@@ -155,10 +163,13 @@ class Store:
         arrival = "(SELECT min(id) FROM evaluations WHERE candidate = c.id)"
         return map(self._remember, self._candidates("e.hardware IN ('', ?)", self.get("hardware"), order=arrival))
 
-    def genes(self, name: str) -> list[Any]:
-        """That gene of each candidate that has it."""
-        query = "SELECT json_extract(genes, '$.' || ?) AS gene FROM candidates WHERE gene IS NOT NULL"
-        return [gene for (gene,) in self._db.execute(query, [name])]
+    def settings_by_idea(self) -> dict[int, int]:
+        """How many other settings each of an LLM's kernels has been tried at."""
+        query = """
+            SELECT json_extract(genes, '$.idea') AS idea, sum(coalesce(json_extract(genes, '$.swept'), 1))
+            FROM candidates WHERE idea IS NOT NULL GROUP BY idea
+        """
+        return dict(self._db.execute(query))
 
     def plan(self, candidates: Iterable[Candidate] = ()) -> Plan:
         return Plan(self._db, candidates)
@@ -175,6 +186,23 @@ class Store:
         """Of any cell, on the run's present hardware."""
         query = f"c.id IN (SELECT candidate {_RIGHT} ORDER BY fitness DESC LIMIT ?)"
         return self._candidates(query, self.get("hardware"), count)
+
+    def specialists(self, best: Best) -> dict[str, Candidate]:
+        """By workload, the kernel that was clearly faster on it than `best`, elite or not."""
+        query = f"""
+            SELECT json_extract(t.value, '$.workload'), e.candidate,
+                max(json_extract(t.value, '$.speedup.eager.median'))
+            FROM (SELECT candidate, result {_RIGHT} AND json_valid(result)) e, json_each(e.result, '$.timings') t
+            WHERE (SELECT mutator FROM candidates WHERE id = e.candidate) != 'reference' GROUP BY 1
+        """
+        own = {timing.workload: timing.speedup["eager"].median for timing in best.evaluation.timings}
+        rows = self._db.execute(query, [self.get("hardware")]).fetchall() if len(own) > 1 else []
+        leads = [
+            (workload, number)
+            for workload, number, speedup in rows
+            if speedup > SPECIALIST_LEAD * own.get(workload, math.inf)
+        ]
+        return {workload: self.candidate(number) for workload, number in leads}
 
     def best(self) -> Best | None:
         """The confirmed winner, if nothing has been evaluated since. Else the fittest so far."""

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np  # Before OpenMP binds this thread, or OpenBLAS's threads would inherit one core.
 import torch
-from kernelqd.evaluators.isolation.nursery import CONDITIONS
+from kernelqd.evaluators.isolation.worker_pool import CPU_TIMING_ENVIRONMENT
 from kernelqd.evaluators.timing.roofline import SOURCE, measure_peaks
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.runtime import cpp
@@ -82,8 +82,8 @@ def memory_bound(name: str, tensors: int) -> None:
 
 
 def main() -> None:
-    if not CONDITIONS.items() <= os.environ.items():
-        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | CONDITIONS)
+    if not CPU_TIMING_ENVIRONMENT.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | CPU_TIMING_ENVIRONMENT)
     torch.set_grad_enabled(False)
     products()
     for name, tensors in (("softmax", 2), ("layer_norm", 2), ("add_rmsnorm", 3), ("swiglu", 3)):

@@ -14,8 +14,8 @@ from statistics import geometric_mean
 from kernelqd.conf import EvalConfig
 from kernelqd.evaluators import Evaluation, Job
 from kernelqd.evaluators.backends import choose_targets
-from kernelqd.evaluators.backends.target import Target, visible_gpus
-from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.host.evaluator import Evaluator
+from kernelqd.evaluators.protocol.target import Target, visible_gpus
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks import read_task
 from kernelqd.tasks.task import Task
@@ -43,7 +43,7 @@ def measure(name: str, sizes: dict[str, int], targets: list[Target], deadline: f
         evaluator.wait_for_baselines()
         for (backend, source), built in zip(sources.items(), builds, strict=True):
             if not found or time.time() < deadline - SLOWEST_STEP:
-                found.append((evaluator.judge(Job(source, bars={}), built), backend))
+                found.append((evaluator.measure(Job(source, "search"), built), backend))
                 print(f"{name}, {backend}: {described(found[-1][0])}", flush=True)
     return max(found, key=lambda each: each[0].fitness)
 

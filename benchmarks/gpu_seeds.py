@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from kernelqd.evaluators import Job
 from kernelqd.evaluators.backends import choose_targets, load_backend
-from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks import builtin_tasks, read_task
 from kernelqd.tasks.task import Task
@@ -27,7 +27,7 @@ def main() -> int:
         spec = read_task(name, dtype=args.dtype)
         seeds = Structures(Task(spec), target).seeds()[: args.first]
         with Evaluator(spec, target=target) as evaluator, ThreadPoolExecutor(2) as pool:
-            results = list(pool.map(evaluator.evaluate, [Job(seed.source) for seed in seeds]))
+            results = list(pool.map(evaluator.evaluate, [Job(seed.source, "confirm") for seed in seeds]))
         for seed, result in zip(seeds, results, strict=True):
             is_whole = args.backend == "cuda" or "values were not checked" not in result.reason
             if result.status != "unmeasured" or "not followed" in result.reason or not is_whole:

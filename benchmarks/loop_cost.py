@@ -17,7 +17,7 @@ from unittest import mock
 import simulated
 from kernelqd.cli.main import run
 from kernelqd.cli.progress import Progress
-from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.tasks import read_task
 from simulated import TASK, Devices, simulated_model
 

@@ -4,7 +4,7 @@ import argparse
 
 from kernelqd.conf import EvalConfig
 from kernelqd.evaluators import Job
-from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.tasks import read_task
 
 
@@ -16,7 +16,7 @@ def main() -> None:
     spec, ratios = read_task(args.task), []
     for _ in range(args.checks):
         with Evaluator(spec, EvalConfig(baselines=["eager"])) as evaluator:  # Anew, as each `check` is.
-            evaluation = evaluator.evaluate(Job(f"{spec.text}\nModelNew = Model\n"))
+            evaluation = evaluator.evaluate(Job(f"{spec.text}\nModelNew = Model\n", "confirm"))
         if not (ratio := evaluation.ratio("eager")):
             raise SystemExit(f"The copy was refused: {evaluation.reason}")
         ratios.append(ratio)

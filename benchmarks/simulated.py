@@ -12,7 +12,7 @@ from dataclasses import replace
 from unittest import mock
 
 from kernelqd.conf import LlmConfig
-from kernelqd.evaluators.results import (
+from kernelqd.evaluators.protocol.results import (
     Built,
     Coverage,
     Evaluation,
@@ -57,7 +57,7 @@ class Devices:
     hardware, capacity, own_seconds = HARDWARE, 2, 0.0
 
     def __init__(self, *_: object) -> None:
-        from kernelqd.evaluators.backends.target import Target
+        from kernelqd.evaluators.protocol.target import Target
 
         self.target = Target()
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from kernelqd.conf import Config
 from kernelqd.evaluators import Cell, Job
-from kernelqd.evaluators.backends.target import Target
 from kernelqd.evaluators.cluster.local import LocalCluster
+from kernelqd.evaluators.protocol.target import Target
 from kernelqd.mutators.params import read_params, with_params
 from kernelqd.mutators.synthesis.cpp import print_module
 from kernelqd.mutators.synthesis.cpp.schedule import CppSchedule
@@ -49,7 +49,7 @@ def main() -> None:
     total = parser.parse_args().evaluations
     spec = read_task("add_rmsnorm", {"rows": 512, "cols": 1024})
     sources, cluster = candidates(Task(spec)), LocalCluster(spec, Config(), [Target()])
-    cluster.submit(Job(next(sources))).result()  # Waits for torch.compile, which a run does once.
+    cluster.submit(Job(next(sources), "confirm")).result()  # Waits for torch.compile, which a run does once.
     bars: dict[Cell, float] = {}
     statuses, started = Counter[str](), time.perf_counter()
     for done in range(50, total + 1, 50):

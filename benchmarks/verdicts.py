@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernelqd.conf import EvalConfig
 from kernelqd.evaluators import Job
-from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.tasks import read_task
 
 CASES = Path(__file__).parent.parent / "tests" / "cases"
@@ -22,7 +22,7 @@ def main() -> None:
             for _ in range(args.times):
                 evaluator.draw_trials()
                 for file in accepted:
-                    evaluation = evaluator.evaluate(Job(file.read_text(), bars={}))
+                    evaluation = evaluator.evaluate(Job(file.read_text(), "search"))
                     accepted[file] += evaluation.status == "ok"
                     if evaluation.reason:
                         print(f"  {file.stem} was refused. {evaluation.reason}")

@@ -1,11 +1,14 @@
 """`check`: one kernel file against one task."""
 
+import contextlib
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from ..conf import UsageError, read_python
 from ..conf.compose import compose, key_of
 from ..evaluators import Job
+from ..evaluators.cluster import open_cluster
 from ..tasks import read_task
 from .describe import as_json, print_evaluation, speedups
 from .terminal import console, print_json, say, stdout_to_stderr
@@ -14,21 +17,17 @@ from .terminal import console, print_json, say, stdout_to_stderr
 def check(args: Namespace) -> int:
     config = compose(args.overrides)
     for key in map(key_of, args.overrides):
-        if key.partition(".")[0] not in ("sizes", "dtype", "backend", "arch", "eval") and key != "cluster.gpus":
-            takes = "sizes, dtype, backend, arch, cluster.gpus and eval options"
+        if key.partition(".")[0] not in ("sizes", "dtype", "backend", "arch", "eval", "cluster"):
+            takes = "sizes, dtype, backend, arch, eval and cluster options"
             raise UsageError(f"{key} has no effect on a check, which takes {takes}.")
-    spec = read_task(args.task, config.sizes, config.dtype)
+    spec = read_task(args.task, config.sizes, config.dtype).against(config.eval.against)
     source = read_python(Path(args.kernel), "kernel file")
     with stdout_to_stderr(), console(stderr=True).status("Checking and timing", refresh_per_second=2):
-        from ..evaluators.backends import choose_targets
-        from ..evaluators.evaluator import Evaluator
-        from ..evaluators.isolation.sandbox import missing_protections
+        from ..evaluators.backends import backend_of
 
-        for text in missing_protections():
-            say(text, "yellow")
-        target = choose_targets(config.backend, config.arch, config.cluster.gpus, source)[0]
-        with Evaluator(spec, config.eval, target) as evaluator:
-            evaluation = evaluator.evaluate(Job(source))
+        config = replace(config, backend=config.backend or backend_of(source), cluster=config.cluster.with_one_device())
+        with contextlib.closing(open_cluster(spec, config, lambda text: say(text, "yellow"))) as cluster:
+            evaluation = cluster.submit(Job(source, "confirm")).result()
     if args.json:
         print_json(as_json(evaluation))
     elif evaluation.status == "ok":

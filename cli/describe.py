@@ -10,10 +10,9 @@ from typing import Any
 
 from ..archive import Candidate, Store
 from ..archive.transcript import Spending
-from ..evaluators import Evaluation
+from ..evaluators import BASELINE_NAMES, Evaluation
 from .terminal import say
 
-BASELINE_NAMES = {"eager": "eager", "compile": "torch.compile"}
 UNCONFIRMED = "Only a winner is confirmed. Other figures are noisy, and the best too high."
 
 
@@ -35,8 +34,8 @@ def dollars(usd: float | None) -> str:
 
 
 def speedups(evaluation: Evaluation) -> str:
-    measured = (evaluation.speedup or {}).items()
-    return ", ".join(f"{value:.2f}x {BASELINE_NAMES[name]}" for name, value in measured if value)
+    """That over the fastest baseline comes first."""
+    return ", ".join(f"{ratio.median:.2f}x {BASELINE_NAMES[name]}" for name, ratio in evaluation.ratios.items())
 
 
 def speed_on(hardware: str | None, candidate: Candidate) -> float | None:
@@ -78,7 +77,7 @@ def in_lines(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
         yield evaluation.reason, ""
     for timing in evaluation.timings:
         yield f"  {timing.workload}: {duration(timing.seconds['kernel'])} a call", "bold"
-        for name, ratio in timing.speedup.items():
+        for name, ratio in sorted(timing.speedup.items(), key=lambda pair: pair[1].median):
             versus = f"{BASELINE_NAMES[name]} ({duration(timing.seconds[name])})"
             yield f"    {ratio.median:.2f}x {versus}, 95% interval {ratio.low:.2f} to {ratio.high:.2f}", ""
         yield f"    {timing.bound_share:.0%} of the machine's bound; likely bottleneck: {timing.bottleneck}", ""
@@ -96,6 +95,8 @@ def in_lines(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
         checked = f"{coverage.calls} calls and {coverage.unseen_shapes} unseen shapes"
         within = f", with a tolerance of {coverage.tolerance:.1e}" if coverage.tolerance else ""
         yield f"  right on {checked}{within}{declined}", ""
+        if coverage.reduced_to:
+            yield f"  trials also ran at reduced sizes: {coverage.reduced_to}", ""
     for note in evaluation.notes:
         yield f"  {note}", "yellow"
 
@@ -122,3 +123,5 @@ def print_result(store: Store) -> None:
     else:
         say(f"Nothing beats PyTorch on this task. The best is {which}", "bold yellow")
     print_evaluation(best.evaluation)
+    for workload, other in store.specialists(best).items():
+        say(f"  Candidate {other.id} was faster in the search at {workload}. An export takes the faster.")

@@ -1,7 +1,9 @@
 """`doctor`: what works on this machine."""
 
+import contextlib
 import shutil
 from argparse import Namespace
+from dataclasses import replace
 
 from ..archive import Call
 from ..conf import Config, UsageError
@@ -22,10 +24,10 @@ def doctor(args: Namespace) -> int:
 
     from ..evaluators.backends import backend_names, choose_targets
     from ..evaluators.backends.extension import find_nvcc
-    from ..evaluators.backends.target import ask_nvidia_smi, busy_warning, visible_gpus
-    from ..evaluators.evaluator import Evaluator
+    from ..evaluators.backends.gpu.discovery import ask_nvidia_smi, busy_warning, visible_gpus
+    from ..evaluators.cluster import open_cluster
     from ..evaluators.isolation.sandbox import missing_protections
-    from ..mutators.llm.models import connect
+    from ..mutators.llm.connection import connect
 
     target = choose_targets(config.backend, config.arch, config.cluster.gpus)[0]
     built_for = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
@@ -46,10 +48,11 @@ def doctor(args: Namespace) -> int:
     for text in missing_protections() or ["files, network, signals and processes are all confined"]:
         say(f"containment  {text}")
     spec = read_task("softmax", {"rows": 16, "cols": 64})
-    with Evaluator(spec, config.eval, target) as evaluator:
-        say(f"hardware     {evaluator.hardware}")
-        evaluation = evaluator.evaluate(Job(f"{spec.text}\nModelNew = Model\n", bars={}))
-        if peaks := evaluator.peaks:
+    one_device = replace(config, cluster=config.cluster.with_one_device())
+    with contextlib.closing(open_cluster(spec, one_device, lambda _: None)) as cluster:  # Its warnings stand above.
+        say(f"hardware     {cluster.device.hardware}")
+        evaluation = cluster.submit(Job(spec.as_kernel, "search")).result()
+        if peaks := cluster.device.peaks:
             say(f"peaks        {peaks.flops / 1e9:.0f} GFLOP/s, {peaks.bandwidth[-1] / 1e9:.1f} GB/s from memory")
     say(f"evaluator    {'ok' if evaluation.fitness else f'{evaluation.status} {evaluation.reason}'}")
     for name, model in connect(config.llm).items() if config.llm.enabled else ():

@@ -50,14 +50,15 @@ def inspect(args: Namespace) -> int:
 def _summary(store: Store, json: bool) -> None:
     name, elites, spent = store.get("task")["name"], store.elites(), store.transcript.spending()
     state, evaluations, hardware = store.state, store.count_evaluated(), store.get("hardware")
+    swept = store.settings.count()
     if json:
         best = store.best()
         found = best and {"id": best.candidate.id, "speedup": best.evaluation.speedup, "confirmed": best.is_confirmed}
-        counts = {"evaluations": evaluations, "cells": {"filled": len(elites), "total": CELLS}}
+        counts = {"evaluations": evaluations, "swept": swept, "cells": {"filled": len(elites), "total": CELLS}}
         about = {"state": state, "task": name, "hardware": hardware}
         print_json(about | counts | {"best": found, "llm": totals(spent)})
         return
-    filled = f"{len(elites)} of {CELLS} cells filled"
+    filled = f"{len(elites)} of {CELLS} cells filled" + (f", {swept} settings swept" if swept else "")
     say(f"{name}, {state}: {evaluations} evaluations in {elapsed(store.seconds)}, {filled}")
     say(f"{spending(spent)}\n" if spent.calls else "")
     print_result(store)

@@ -1,20 +1,19 @@
 """Arguments, exit statuses and signals."""
 
 import argparse
-import errno
 import importlib
 import os
 import signal
 import sqlite3
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from ..conf import RunError, UsageError
 from ..export.writing import FORMATS
+from .errors import INTERRUPTED, report
 
-INTERRUPTED = 130
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 LONGEST_STOP = 4.5  # Seconds.
 
@@ -66,6 +65,9 @@ def parser() -> argparse.ArgumentParser:
     export.add_argument("--format", choices=FORMATS, default=FORMATS[0], help="default: a pip package")
     export.add_argument("--any-size", action="store_true", help="run the winner at sizes that were not measured, too")
     export.add_argument("--overwrite", action="store_true", help="replace an earlier export in DIR")
+    export.add_argument(
+        "overrides", nargs="*", default=[], metavar="OPTION", help="cluster options; default: the run's"
+    )
 
     memory = command("memory", "show which strategies paid in earlier runs", "memory --add team.sqlite", json=True)
     memory.add_argument("--file", help="default: the one that runs use by default")
@@ -88,39 +90,15 @@ def run(argv: Sequence[str]) -> int:
         args.what = rest[0]
     elif rest:
         top.error(f"unrecognized arguments: {' '.join(rest)}")
-    from .terminal import complain
-
     try:
         module = "search" if args.command == "resume" else args.command
         return getattr(importlib.import_module(f".{module}", __package__), args.command)(args)
-    except UsageError as error:
-        complain(str(error))
-        return 2
-    except RunError as error:
-        complain(str(error))
-        return 1
-    except sqlite3.DatabaseError as error:
-        if isinstance(error, sqlite3.OperationalError):
-            complain(in_words(error))
-            return 1
-        complain(f"The run's store is damaged: {error}.")
-        return 2
     except BrokenPipeError:
         return 0
-    except OSError as error:
-        complain(in_words(error))
-        return 1
+    except (UsageError, RunError, sqlite3.DatabaseError, OSError) as error:
+        return report(error)
     except KeyboardInterrupt:
         return INTERRUPTED
-
-
-def in_words(error: RunError | sqlite3.OperationalError | OSError) -> str:
-    is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-    if is_full or getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
-        return "The disk is full. All that was stored is sound: make room, and resume."
-    if isinstance(error, sqlite3.Error):
-        return f"The run's store cannot be used: {error}. Is its disk full, or a quota used up?"
-    return str(error) if isinstance(error, RunError) else f"Cannot go on: {error}"
 
 
 def _interrupt(*_: object) -> NoReturn:
@@ -132,9 +110,13 @@ def _interrupt(*_: object) -> NoReturn:
 
 
 def main() -> NoReturn:
+    exit_after(lambda: run(sys.argv[1:]))
+
+
+def exit_after(command: Callable[[], int]) -> NoReturn:
     for number in _STOPS:
         signal.signal(number, _interrupt)
-    status = run(sys.argv[1:])
+    status = command()
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

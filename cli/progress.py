@@ -45,8 +45,8 @@ class Progress:
         evaluation = candidate.evaluation
         assert evaluation
         if evaluation.cell:
-            speed = f"{evaluation.fitness:.2f}x eager" if evaluation.timings else "unmeasured"
-            outcome = f"{'*' if took_cell else ' '} {speed:>12}  {evaluation.cell_name:<33}"
+            speed = speedups(evaluation) or "unmeasured"
+            outcome = f"{'*' if took_cell else ' '} {speed:>32}  {evaluation.cell_name:<33}"
             outcome += f" {candidate.summary}"
         else:
             outcome = f"  {evaluation.status}: {' '.join(evaluation.reason.split())[:160]}"

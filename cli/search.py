@@ -11,13 +11,13 @@ from ..archive.sweep import Sweep
 from ..conf import Config, RunError, UsageError
 from ..conf.compose import compose, key_of
 from ..export.writing import importable
-from ..search.collector import lasting_objects
+from ..search.gc_freeze import frozen_after
 from ..tasks import TaskSpec, read_task
 from . import sweep
 from .describe import command_line, print_result, spending
-from .main import INTERRUPTED, in_words
+from .errors import INTERRUPTED, report
 from .progress import Progress
-from .terminal import complain, say
+from .terminal import say
 
 # What a run's evaluations mean depends on these, so they hold for its whole life.
 _FIXED = ("task", "sizes", "dtype", "backend", "run_dir", "eval.tolerance", "eval.tf32", "eval.cuda_graphs")
@@ -49,7 +49,7 @@ def _run(spec: TaskSpec, config: Config, store: Store | None) -> int:
     with contextlib.ExitStack() as stack:
         with Progress() as progress:
             progress.stage("Loading PyTorch")
-            with lasting_objects():
+            with frozen_after():
                 from ..search.run import Run
 
             run = stack.enter_context(contextlib.closing(Run(spec, config, progress, store)))
@@ -62,8 +62,7 @@ def _run(spec: TaskSpec, config: Config, store: Store | None) -> int:
             except BrokenPipeError:
                 raise
             except (RunError, sqlite3.OperationalError, OSError) as error:
-                complain(in_words(error))
-                status = 1
+                status = report(error)
         return _conclude(run.store, status)
 
 
@@ -77,8 +76,9 @@ def _terms(config: Config) -> str:
 def _conclude(store: Store, status: int) -> int:
     ending = store.get("finished") if not status else None
     why = "Stopped" if not ending else f"Reached {ending}" if ending.startswith("budget") else ending.capitalize()
+    swept = f", {count} settings swept" if (count := store.settings.count()) else ""
     calls = f", {spending(spent)}" if (spent := store.transcript.spending()).calls else ""
-    say(f"\n{why}: {store.count_evaluated()} evaluations, {len(store.elites())} cells filled{calls}.")
+    say(f"\n{why}: {store.count_evaluated()} evaluations{swept}, {len(store.elites())} cells filled{calls}.")
     print_result(store)
     best = store.best()
     say("\nNext:")

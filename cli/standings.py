@@ -10,7 +10,7 @@ from ..archive import Store
 from ..archive.folder import DATABASE, is_live
 from ..archive.sweep import Member, Sweep
 from ..conf import UsageError
-from .describe import BASELINE_NAMES
+from ..evaluators import BASELINE_NAMES
 from .terminal import print_json, print_table, say
 
 BARS = (1, 2)  # The p of each fast_p.

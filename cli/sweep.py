@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import signal
 import subprocess
@@ -18,12 +19,13 @@ from ..archive.sweep import Member, Sweep
 from ..conf import Config, UsageError
 from ..conf.compose import compose, key_of
 from ..conf.sweep import expand
-from ..evaluators.isolation.guard import Guard
+from ..evaluators.isolation.process_group import ProcessGroup
 from ..tasks import read_task
 from ..tasks.folders import tasks_in
 from .describe import command_line
-from .main import INTERRUPTED
+from .errors import INTERRUPTED
 from .standings import Standing, print_standings
+from .sweep_run import RunFailure
 from .terminal import say
 
 LOG = "log.txt"
@@ -77,7 +79,9 @@ def _prepare(sweep: Sweep, member: Member, overrides: Sequence[str]) -> Config |
         if not (folder / DATABASE).exists():
             config = compose(member.overrides)
             config = replace(config, start_from=[str(Path(each).expanduser().absolute()) for each in config.start_from])
-            Store.create(folder, config, read_task(config.task or "", config.sizes, config.dtype)).close()
+            Store.create(
+                folder, config, read_task(config.task or "", config.sizes, config.dtype).against(config.eval.against)
+            ).close()
         with Store.open(folder, to_write=True) as store:
             if overrides:
                 store.set(config=asdict(compose(overrides, store.config)))
@@ -110,18 +114,19 @@ def _open_pool(config: Config, stack: contextlib.ExitStack) -> Callable[[], int]
 
 def _run_all(sweep: Sweep, members: Sequence[Member], room: Callable[[], int]) -> None:
     """A run that gets no device while others are going was one too many, and waits its turn again."""
-    waiting, running, too_many = deque(members), dict[subprocess.Popen[bytes], Member](), 0
-    with Guard() as guard:
+    waiting, running, too_many = deque(members), dict[subprocess.Popen[bytes], tuple[Member, int]](), 0
+    with ProcessGroup() as group:
         try:
             while waiting or running:
                 while waiting and (not running or len(running) < room() - too_many):
                     member = waiting.popleft()
-                    running[_launch(sweep.folder / member.folder, guard)] = member
+                    process, pipe = _launch(sweep.folder / member.folder, group)
+                    running[process] = member, pipe
                 time.sleep(0.2)
                 for process in [each for each in running if each.poll() is not None]:
-                    member = running.pop(process)
-                    member.error = _error_of(sweep.folder / member.folder, process.returncode)
-                    if running and "cluster.patience" in member.error:
+                    member, pipe = running.pop(process)
+                    member.error = (failure := _failure(pipe, process.returncode)).message
+                    if running and failure.had_no_device:
                         member.error, too_many = "", too_many + 1
                         waiting.appendleft(member)
                         continue
@@ -136,16 +141,21 @@ def _run_all(sweep: Sweep, members: Sequence[Member], room: Callable[[], int]) -
                     process.wait(max(0, deadline - time.monotonic()))
 
 
-def _launch(folder: Path, guard: Guard) -> subprocess.Popen[bytes]:
-    with (folder / LOG).open("ab") as log:
-        command = [sys.executable, "-P", "-m", str(__package__), "resume", os.fspath(folder.absolute())]
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=guard.group)
+def _launch(folder: Path, group: ProcessGroup) -> tuple[subprocess.Popen[bytes], int]:
+    """With a pipe, on which it says why it failed."""
+    ours, theirs = os.pipe()
+    with (folder / LOG).open("ab") as log, os.fdopen(theirs):
+        command = [sys.executable, "-P", "-m", f"{__package__}.sweep_run", os.fspath(folder.absolute()), str(theirs)]
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=[theirs], process_group=group.id
+        ), ours
 
 
-def _error_of(folder: Path, status: int) -> str:
-    if not status:
-        return ""
-    last_run = (folder / LOG).read_text(errors="replace").rpartition("Resuming ")[2]
-    errors = [line.removeprefix("error: ") for line in last_run.splitlines() if line.startswith("error: ")]
+def _failure(pipe: int, status: int) -> RunFailure:
+    os.set_blocking(pipe, False)
+    with os.fdopen(pipe, "rb") as file:
+        said = file.read()
+    if said or not status:
+        return RunFailure(**json.loads(said)) if said else RunFailure("")
     how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
-    return errors[-1] if errors else f"Its process {how}. See its {LOG}."
+    return RunFailure(f"Its process {how}. See its {LOG}.")

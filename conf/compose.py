@@ -25,7 +25,7 @@ KEYS.remove("cluster.kind")  # It is chosen by its preset: cluster=ray.
 LIST_KEYS = ("start_from", "eval.baselines", "llm.models")
 TEXT_KEYS = (
     *("task", "run_dir", "llm.model", "llm.api_base", "llm.command", "llm.prompts_from", "memory.file"),
-    *("cluster.address", "cluster.hardware"),
+    *("cluster.address", "cluster.hardware", "eval.against"),
 )
 
 

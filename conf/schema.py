@@ -2,13 +2,14 @@
 
 import math
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from .errors import UsageError, nearest
 
-BASELINES = ("eager", "compile")
+BASELINES = ("eager", "compile", "autotune")
 CLUSTERS = ("local", "ray")
+MAX_SWEEP = 64
 DTYPES = ("float32", "float16", "bfloat16", "float64")
 
 
@@ -33,7 +34,7 @@ class BudgetConfig:
 
 @dataclass(frozen=True)
 class EvalConfig:
-    baselines: list[str] = field(default_factory=lambda: list(BASELINES))
+    baselines: list[str] = field(default_factory=lambda: ["eager", "compile"])
     timeout: float | None = None
     memory_gb: float | None = None
     tolerance: float | None = None
@@ -42,6 +43,7 @@ class EvalConfig:
     cuda_graphs: bool = False
     nsight: bool = True
     confine: bool = True
+    against: str | None = None
 
     def __post_init__(self) -> None:
         _require_positive("eval", timeout=self.timeout, memory_gb=self.memory_gb, tolerance=self.tolerance)
@@ -99,15 +101,18 @@ class LlmConfig:
 class SearchConfig:
     islands: int = 2
     migrate_every: int = 12
-    settings_per_idea: int = 3
+    settings_per_idea: int = 8
     plan_share: float = 0.8
     strategies: int = 3
     patience: int = 4
     surrogate: bool = True
+    settings_per_sweep: int = 8
 
     def __post_init__(self) -> None:
-        positive = ("islands", "migrate_every", "settings_per_idea", "strategies", "patience")
+        positive = ("islands", "migrate_every", "settings_per_idea", "settings_per_sweep", "strategies", "patience")
         _require_positive("search", **{name: getattr(self, name) for name in positive})
+        if self.settings_per_sweep > MAX_SWEEP:
+            raise UsageError(f"search.settings_per_sweep may be up to {MAX_SWEEP}, not {self.settings_per_sweep}.")
         if not 0 <= self.plan_share <= 1:
             raise UsageError(f"search.plan_share must be from 0 to 1, not {self.plan_share}.")
 
@@ -132,15 +137,18 @@ class ClusterConfig:
         _require_positive("cluster", builders=self.builders, devices=self.devices, patience=self.patience)
         if self.kind not in CLUSTERS:
             raise UsageError(f"There is no cluster {self.kind}. {nearest(self.kind, CLUSTERS)}")
-        for name in ("address", "hardware", "devices", "patience") if self.kind == "local" else ():
+        for name in ("address", "hardware") if self.kind == "local" else ():
             if getattr(self, name) != getattr(ClusterConfig, name):
                 raise UsageError(f"cluster.{name} needs cluster=ray.")
-        if self.address and not re.fullmatch(r"auto|[\w.:\[\]-]+:\d{1,5}", self.address):
-            raise UsageError("cluster.address is the head's HOST:PORT, or auto. A ray:// client cannot be a driver.")
+        if self.address and not re.fullmatch(r"auto|(ray://)?[\w.:\[\]-]+:\d{1,5}", self.address):
+            raise UsageError("cluster.address is the head's HOST:PORT, ray://HOST:PORT for Ray's client, or auto.")
         if self.address and self.gpus:
             raise UsageError(
                 "cluster.gpus counts this machine's GPUs. On a cluster, use cluster.hardware and .devices."
             )
+
+    def with_one_device(self) -> Self:
+        return replace(self, devices=1)
 
 
 @dataclass(frozen=True)

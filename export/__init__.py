@@ -1,6 +1,6 @@
 """A run's best kernels in a form that runs without kernelqd.
 
-selection, outlines   a Shipment: the kernels, checked again, and the calls that each serves
+selection, routes     a Bundle: the kernels, checked again, and the calls that each serves
 package, formats/     its files, as a pip package or in another project's format
 writing               those files on the disk. It imports no PyTorch until then
 """

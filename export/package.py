@@ -10,15 +10,16 @@ import jinja2
 import torch
 
 from .. import runtime
+from ..evaluators import BASELINE_NAMES
 from ..tasks import TaskSpec
 from ..tasks.stored import WEIGHTS, Stored
+from .bundle import Bundle
 from .imports import relocated
-from .shipment import Shipment
 
 Files = dict[str, str | bytes]
 
 RUNTIME = Path(runtime.__file__).parent
-_ALWAYS = ("binding", "compiler", "custom_op", "drop_in", "routes", "weights")
+_ALWAYS = ("binding", "compiler", "custom_op", "drop_in", "exported", "routes", "weights")
 # For each function that a kernel may import: its module, the others that it needs, and its headers.
 _LAUNCHERS = {"cpp": ("library", (), ("bind.h",)), "cuda": ("cuda_library", ("nvrtc",), ("gpu.cuh",))}
 _TEMPLATES = jinja2.Environment(
@@ -28,51 +29,52 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _TEMPLATES.filters["repr"] = repr
+_TEMPLATES.globals.update(BASELINE_NAMES=BASELINE_NAMES)  # pyright: ignore
 
 
 def require_fit(spec: TaskSpec) -> None:
     """Every task fits a package."""
 
 
-def files(shipment: Shipment) -> Files:
-    name, inputs = shipment.name, {k: v for k, v in shipment.spec.tensors.items() if not k.startswith(WEIGHTS)}
+def files(bundle: Bundle) -> Files:
+    name, inputs = bundle.name, {k: v for k, v in bundle.spec.tensors.items() if not k.startswith(WEIGHTS)}
     return {
-        "pyproject.toml": _rendered("pyproject.toml", shipment),
-        "README.md": _rendered("README.md", shipment, measured=readme(shipment)),
-        "benchmark.py": _rendered("benchmark.py", shipment),
-        f"test_{name}.py": _rendered("test.py", shipment),
-        "workloads.py": _rendered("workloads.py", shipment, has_inputs=bool(inputs)),
+        "pyproject.toml": _rendered("pyproject.toml", bundle),
+        "README.md": _rendered("README.md", bundle, measured=readme(bundle)),
+        "benchmark.py": _rendered("benchmark.py", bundle),
+        f"test_{name}.py": _rendered("test.py", bundle),
+        "workloads.py": _rendered("workloads.py", bundle, has_inputs=bool(inputs)),
         **({"inputs.pt": _saved(inputs)} if inputs else {}),
-        **{f"{name}/{path}": content for path, content in module_files(shipment).items()},
+        **{f"{name}/{path}": content for path, content in module_files(bundle).items()},
     }
 
 
-def next_steps(shipment: Shipment, folder: Path) -> list[str]:
-    return [f"pip install {shlex.quote(str(folder.absolute()))}", f"from {shipment.name} import ModelNew"]
+def next_steps(bundle: Bundle, folder: Path) -> list[str]:
+    return [f"pip install {shlex.quote(str(folder.absolute()))}", f"from {bundle.name} import ModelNew"]
 
 
-def module_files(shipment: Shipment) -> Files:
+def module_files(bundle: Bundle) -> Files:
     """By path in the module's folder. They work under any name for it."""
-    spec = shipment.spec
+    spec = bundle.spec
     trained = {name.removeprefix(WEIGHTS): each for name, each in spec.tensors.items() if name.startswith(WEIGHTS)}
     return {
-        **{f"{each.module}.py": relocated(each.source, spec.helpers) for each in shipment.kernels},
-        "__init__.py": _rendered("init.py", shipment),
+        **{f"{each.module}.py": relocated(each.source, spec.helpers) for each in bundle.kernels},
+        "__init__.py": _rendered("init.py", bundle),
         "reference.py": relocated(spec.text, spec.helpers),
         **{f"_helper_{module}.py": relocated(text, spec.helpers) for module, text in spec.helpers.items()},
         **({"tensors.pt": _saved(trained)} if trained else {}),
-        **_runtime_files(each.source for each in shipment.kernels),
+        **_runtime_files(each.source for each in bundle.kernels),
     }
 
 
-def readme(shipment: Shipment) -> str:
+def readme(bundle: Bundle) -> str:
     """The figures, hardware, tolerance and origin, in Markdown."""
-    return _rendered("measured.md", shipment)
+    return _rendered("measured.md", bundle)
 
 
-def _rendered(name: str, shipment: Shipment, **more: object) -> str:
-    is_trained = any(each.startswith(WEIGHTS) for each in shipment.spec.tensors)
-    return _TEMPLATES.get_template(f"{name}.jinja").render(export=shipment, is_trained=is_trained, **more)
+def _rendered(name: str, bundle: Bundle, **more: object) -> str:
+    is_trained = any(each.startswith(WEIGHTS) for each in bundle.spec.tensors)
+    return _TEMPLATES.get_template(f"{name}.jinja").render(export=bundle, is_trained=is_trained, **more)
 
 
 def _runtime_files(sources: Iterable[str]) -> dict[str, str]:

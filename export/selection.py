@@ -1,35 +1,34 @@
 """Choosing a run's kernels for an export, on measurements made for it."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ..archive import Candidate, Store
-from ..conf import RunError
+from ..archive import SPECIALIST_LEAD, Candidate, Store
+from ..conf import ClusterConfig, Config, RunError, UsageError
 from ..evaluators import Evaluation, Job, Ratio
-from ..evaluators.backends import choose_targets
-from ..evaluators.evaluator import Evaluator
+from ..evaluators.cluster import Cluster, Note, open_cluster
 from ..tasks.task import Task
-from .outlines import draws_numbers, reads_mode, route_for
-from .shipment import Kernel, Shipment
+from .bundle import Bundle, Kernel
+from .routes import any_model, draws_numbers, reads_mode, route_for
 
 LEAST_GAIN = 1.02
-SPECIALIST_LEAD = 1.03  # Over the winner on one workload, for a second kernel to be worth its place.
 NOT_MEASURED = "Its speed has not been measured: it was built and checked without a GPU, and has never run on one."
 NOT_FASTER = "It is not faster than PyTorch."
 CHECK_SECONDS = 4e-6  # About what a drop-in's checks add to a call.
 NOT_ENOUGH = "It saves less time than the export's checks of a call take."
 
 
-def select(store: Store, name: str, asked: int | None, stage: Callable[[str], None]) -> Shipment:
-    """The candidate `asked` for on every workload, or else the fastest elite on each. Raises RunError."""
-    spec, config, candidates = store.task, store.config, _candidates(store, asked)
-    target = choose_targets(config.backend, config.arch)[0]
+def select(store: Store, config: Config, name: str, asked: int | None, stage: Note, note: Note) -> Bundle:
+    """The candidate `asked` for on every workload, or else the fastest kernel on each. Raises RunError."""
+    spec, candidates = store.task, _candidates(store, asked)
     kernels: list[Kernel] = []
-    with Evaluator(spec, config.eval, target) as evaluator:
-        for candidate in candidates:
+    with contextlib.closing(_open_cluster(store, config, len(candidates), note)) as cluster:
+        target, sources = cluster.device.target, [store.source(candidate.id) for candidate in candidates]
+        futures = [cluster.submit(Job(source, "confirm")) for source in sources]
+        for candidate, source, future in zip(candidates, sources, futures, strict=True):
             stage(f"Checking candidate {candidate.id} again")
-            evaluation = evaluator.evaluate(Job(source := store.source(candidate.id)))
-            if evaluation.fitness:
+            if (evaluation := future.result()).fitness:
                 module = f"kernel_{candidate.id}" if kernels else "kernel"
                 kernels.append(Kernel(module, source, candidate.id, evaluation, _is_synthesised(store, candidate)))
             elif not kernels:
@@ -39,45 +38,47 @@ def select(store: Store, name: str, asked: int | None, stage: Callable[[str], No
     chosen = {each.label: kernels[0] if asked else _fastest(kernels, each.label) for each in workloads}
     used = [each for each in kernels if each is kernels[0] or each in chosen.values()]
     made = ", ".join(f"{each.candidate} ({store.candidate(each.candidate).mutator})" for each in used)
-    shipment = Shipment(
+    bundle = Bundle(
         name,
         spec,
         used,
         [route_for(each, kernel.module) for each in workloads if (kernel := chosen[each.label])],
         {each.label: each.spec.sizes for each in workloads},
         f"candidate{'s' * (len(used) > 1)} {made} of the run {store.folder.absolute().name}, for the task {spec.name}",
-        needs_eval=reads_mode(task.model()),
+        needs_eval=reads_mode(any_model(task)),
         any_size=draws_numbers(workloads[0]),
     )
-    return replace(shipment, caveats=_caveats(shipment))
+    return replace(bundle, caveats=_caveats(bundle))
 
 
-def require_worthwhile(shipment: Shipment, how_to_ask: str) -> None:
+def require_worthwhile(bundle: Bundle, how_to_ask: str) -> None:
     """`how_to_ask` has a place for a candidate's number."""
-    if shipment.caveats:
-        number = shipment.kernels[0].candidate
+    if bundle.caveats:
+        number = bundle.kernels[0].candidate
         raise RunError(
-            f"Candidate {number} was not exported. {' '.join(shipment.caveats)} "
+            f"Candidate {number} was not exported. {' '.join(bundle.caveats)} "
             f"To export it all the same, name it: {how_to_ask.format(number)}"
         )
 
 
+def _open_cluster(store: Store, config: Config, jobs: int, note: Note) -> Cluster:
+    """The run's own may be gone by now. Unless the user has named one, this machine then stands in."""
+    cluster = replace(config.cluster, devices=min(jobs, config.cluster.devices or jobs))
+    try:
+        return open_cluster(store.task, replace(config, cluster=cluster), note)
+    except UsageError as error:
+        if config.cluster != store.config.cluster or config.cluster == ClusterConfig():
+            raise
+        note(f"{error} The export is checked on this machine instead.")
+    return open_cluster(store.task, replace(config, cluster=ClusterConfig(devices=jobs)), note)
+
+
 def _candidates(store: Store, asked: int | None) -> list[Candidate]:
-    """The winner, and the elite that led on each workload in the search."""
     if asked is not None:
         return [store.candidate(asked)]
     if not (best := store.best()):
         raise RunError(f"The run in {store.folder} has no right kernel to export.")
-    found, elites = (
-        {best.candidate.id: best.candidate},
-        [each for each in store.elites() if each.mutator != "reference"],
-    )
-    for timing in best.evaluation.timings if len(best.evaluation.timings) > 1 else ():
-        speeds = {each.id: _over_eager(each.evaluation, timing.workload).median for each in elites if each.evaluation}
-        leader = max(elites, key=lambda each: speeds[each.id], default=None)
-        if leader and speeds[leader.id] > SPECIALIST_LEAD * timing.speedup["eager"].median:
-            found.setdefault(leader.id, leader)
-    return list(found.values())
+    return list({candidate.id: candidate for candidate in (best.candidate, *store.specialists(best).values())}.values())
 
 
 def _fastest(kernels: Sequence[Kernel], workload: str) -> Kernel | None:
@@ -88,20 +89,17 @@ def _fastest(kernels: Sequence[Kernel], workload: str) -> Kernel | None:
     return kernels[place] if _gains(ratios[place]) else None
 
 
-def _caveats(shipment: Shipment) -> list[str]:
-    if not (speedup := shipment.speedup):
+def _caveats(bundle: Bundle) -> list[str]:
+    if not (speedup := bundle.speedup):
         return [NOT_MEASURED]
-    ratios = [
-        _over_eager(kernel.evaluation, name) for name in shipment.workloads if (kernel := shipment.kernel_for(name))
-    ]
+    ratios = [_over_eager(kernel.evaluation, name) for name in bundle.workloads if (kernel := bundle.kernel_for(name))]
     if not any(map(_gains, ratios)) or speedup["eager"] < 1:
         return [NOT_FASTER]
-    timings = [each for kernel in shipment.kernels for each in kernel.evaluation.timings]
-    if shipment.kind == "cpu" and all(
-        each.seconds["eager"] - each.seconds["kernel"] < CHECK_SECONDS for each in timings
-    ):
+    timings = [each for kernel in bundle.kernels for each in kernel.evaluation.timings]
+    if bundle.kind == "cpu" and all(each.seconds["eager"] - each.seconds["kernel"] < CHECK_SECONDS for each in timings):
         return [NOT_ENOUGH]
-    return ["It is slower than torch.compile."] if speedup.get("compile", 1) < 1 / LEAST_GAIN else []
+    compiled = min(speedup.get(name, 1.0) for name in ("compile", "autotune"))
+    return ["It is slower than torch.compile."] if compiled < 1 / LEAST_GAIN else []
 
 
 def _over_eager(evaluation: Evaluation, workload: str) -> Ratio:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ..conf import UsageError, nearest
 
 if TYPE_CHECKING:
-    from .shipment import Shipment
+    from .bundle import Bundle
 
 FORMATS = ("package", "kernelbench", "kernels", "flashinfer", "gpumode")
 MANIFEST = ".kernelqd-export"  # Lists the names in the folder that an export wrote.
@@ -44,9 +44,9 @@ def check_target(folder: Path, name: str, overwrite: bool = False) -> None:
         raise UsageError(f"{folder} already holds an export. Choose another folder, or ask to --overwrite it.")
 
 
-def write(shipment: "Shipment", folder: Path, form: str = "package", overwrite: bool = False) -> None:
-    check_target(folder, shipment.name, overwrite)
-    files = format_named(form).files(shipment)
+def write(bundle: "Bundle", folder: Path, form: str = "package", overwrite: bool = False) -> None:
+    check_target(folder, bundle.name, overwrite)
+    files = format_named(form).files(bundle)
     try:
         folder.mkdir(parents=True, exist_ok=True)  # It may be someone's working folder, so it is filled, not replaced.
         with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as temporary:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..evaluators.identity import cut_params
+from ..evaluators.build.identity import cut_params
 from ..tasks.source import bound_names, span
 
 

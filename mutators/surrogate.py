@@ -12,6 +12,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ..archive import Candidate, Proposal, Store
+from ..archive.settings import SweptSetting
 from .params import tunable
 
 FEWEST = 4  # Measurements, below which it has no opinion.
@@ -57,12 +58,15 @@ class Surrogate:
         self._told = self._fitted_at = 0
         self._model: _Model | None = None
         self._traits_of = functools.lru_cache(4 * KEPT)(self._stored_traits)
+        for setting in store.settings.fittest_and_latest(KEPT):
+            self.tell_setting(setting)
 
     def tell(self, candidate: Candidate) -> None:
         if candidate.evaluation and not candidate.evaluation.twin and (candidate.fitness or not candidate.is_from_llm):
-            self._told += 1
-            self._latest.append(point := (candidate.fitness, candidate.id))
-            (heapq.heappush if len(self._fittest) < KEPT else heapq.heappushpop)(self._fittest, point)
+            self._add(candidate.fitness, candidate.id)
+
+    def tell_setting(self, setting: SweptSetting) -> None:
+        self._add(setting.result.fitness, -setting.id)
 
     def forecast(self, kernels: Sequence[Traits]) -> list[Forecast] | None:
         """None while there is too little to go on."""
@@ -86,7 +90,16 @@ class Surrogate:
     def traits(self, proposal: Proposal) -> Traits:
         return _read_traits(proposal.genes, proposal.source)
 
+    def _add(self, fitness: float, number: int) -> None:
+        """`number` is a candidate's id, or minus that of a swept setting."""
+        self._told += 1
+        self._latest.append((fitness, number))
+        (heapq.heappush if len(self._fittest) < KEPT else heapq.heappushpop)(self._fittest, (fitness, number))
+
     def _stored_traits(self, number: int) -> Traits:
+        if number < 0:
+            setting = self._store.settings.get(-number)
+            return traits_of(self._store.candidate(setting.parent).genes, setting.family, setting.params)
         return _read_traits(self._store.candidate(number).genes, self._store.source(number))
 
 

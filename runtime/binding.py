@@ -6,16 +6,14 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import nn
 
+from .exported import ExportedModel
 from .routes import LITERALS, PLAIN, Route, outline, tensors_of, weights_of, without_sizes
 from .weights import match_weights, move, named_weights
-
-if TYPE_CHECKING:
-    from .drop_in import DropIn
 
 Call = Callable[..., Any]
 
@@ -28,7 +26,7 @@ _TURNS: dict[str, Any] = defaultdict(threading.Lock)  # By kernel, whose scratch
 class Binding:
     """A kernel's model is no submodule. It is made when first needed, and shares the reference's tensors."""
 
-    def __init__(self, model: "DropIn") -> None:
+    def __init__(self, model: ExportedModel) -> None:
         self.calls: dict[Any, Call | None] = {}  # By `key_of` the arguments. None stands for the reference.
         self.weights = named_weights(model)
         self._kernels: dict[tuple[str, torch.device], Call | None] = {}
@@ -56,14 +54,14 @@ class Binding:
                 return True
         return False
 
-    def resolve(self, model: "DropIn", args: tuple[Any, ...], key: Any) -> Call | None:
+    def resolve(self, model: ExportedModel, args: tuple[Any, ...], key: Any) -> Call | None:
         with _BINDING:
             if len(self.calls) >= REMEMBERED_CALLS:
                 self.calls = {}
             call = self.calls[key] = self._choose(model, args)
         return call
 
-    def _choose(self, model: "DropIn", args: tuple[Any, ...]) -> Call | None:
+    def _choose(self, model: ExportedModel, args: tuple[Any, ...]) -> Call | None:
         kernels, tensors = model._kernels, [*tensors_of(args), *self.weights.values()]
         if not kernels.routes or any(type(each) not in PLAIN or each.is_nested or each.is_meta for each in tensors):
             return None
@@ -81,7 +79,7 @@ class Binding:
             self._kernels[place] = self._bind(model, *place)
         return self._kernels[place]
 
-    def _bind(self, model: "DropIn", name: str, device: torch.device) -> Call | None:
+    def _bind(self, model: ExportedModel, name: str, device: torch.device) -> Call | None:
         try:
             module = importlib.import_module(f".{name}", model._kernels.package)
         except ImportError as error:
@@ -123,14 +121,14 @@ def settings_of(model: nn.Module) -> list[Any]:
     ]
 
 
-def declined(model: "DropIn", why: str) -> None:
+def declined(model: ExportedModel, why: str) -> None:
     """Say so once for each package, since a silent fallback looks like a kernel that gains nothing."""
     if (kernels := model._kernels).package not in _WARNED:
         _WARNED.add(kernels.package)
         logging.getLogger(kernels.package).warning("%s runs the PyTorch reference here: %s.", kernels.name, why)
 
 
-def _kernel_for(model: "DropIn", inputs: list[Any]) -> str | None:
+def _kernel_for(model: ExportedModel, inputs: list[Any]) -> str | None:
     given = [model._kernel_outline, outline(list(weights_of(model).values())), inputs]
 
     def needs(route: Route) -> list[Any]:

@@ -26,6 +26,10 @@ class BuildError(RuntimeError):
     """The source does not compile, or there is no compiler."""
 
 
+class CompilerKilled(BuildError):
+    """A signal ended the compiler, so the source may be sound."""
+
+
 @dataclass(frozen=True)
 class Unit:
     """One C++ source with its macros."""
@@ -171,5 +175,8 @@ def run(command: list[str], folder: Path) -> str:
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
         message = done.stderr.replace(f"{INCLUDE}/", "").strip()
-        raise BuildError(message or f"the compiler ended with status {done.returncode}")
+        is_killed = -done.returncode in (9, 15) or re.search("(Killed|Terminated) signal", message)  # As g++ says it.
+        raise (CompilerKilled if is_killed else BuildError)(
+            message or f"the compiler ended with status {done.returncode}"
+        )
     return done.stdout

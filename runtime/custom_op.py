@@ -7,31 +7,29 @@ import hashlib
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from .exported import ExportedModel
 from .routes import Route, filled, mapped, outline, tensors_of, weights_of
-
-if TYPE_CHECKING:
-    from .drop_in import DropIn
 
 _SCHEMA = "forward(Tensor model, Tensor[] inputs, Tensor[] weights, str route) -> Tensor[]"
 _LIBRARIES: list[torch.library.Library] = []  # An operator lasts as long as its library.
-_MODELS: "weakref.WeakValueDictionary[int, DropIn]" = weakref.WeakValueDictionary()
+_MODELS: "weakref.WeakValueDictionary[int, ExportedModel]" = weakref.WeakValueDictionary()
 
 
 class Handle:
     """How the operator finds a model, with its packed weights. Being a tensor, it lets models share a graph."""
 
-    def __init__(self, model: "DropIn") -> None:
+    def __init__(self, model: ExportedModel) -> None:
         _MODELS[id(model)] = model
         with torch.inference_mode(False):
             self.tensor = torch.tensor(id(model), device="cpu")
 
     @staticmethod
-    def models() -> list["DropIn"]:
+    def models() -> list[ExportedModel]:
         return [model for reference in _MODELS.valuerefs() if (model := reference()) is not None]
 
 
@@ -54,7 +52,7 @@ def register(name: str, routes: Sequence[Route]) -> tuple[Any, dict[str, Route]]
     return getattr(torch.ops, space).forward.default, keyed
 
 
-def traced(model: "DropIn", args: tuple[Any, ...]) -> Any:
+def traced(model: ExportedModel, args: tuple[Any, ...]) -> Any:
     """What torch.compile sees of a call. NotImplemented has it compile the reference, as torch.export must too."""
     device, inputs, weights = model._kernels.device, tensors_of(args), list(weights_of(model).values())
     if (
@@ -73,7 +71,7 @@ def traced(model: "DropIn", args: tuple[Any, ...]) -> Any:
     return NotImplemented
 
 
-def _run(model: "DropIn", route: Route, inputs: list[Tensor], weights: list[Tensor]) -> list[Tensor]:
+def _run(model: ExportedModel, route: Route, inputs: list[Tensor], weights: list[Tensor]) -> list[Tensor]:
     args, own = tuple(filled(route.inputs, inputs)), weights_of(model)
     with torch.no_grad():
         if any(a.data_ptr() != b.data_ptr() for a, b in zip(own.values(), weights, strict=True)):

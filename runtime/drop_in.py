@@ -1,13 +1,9 @@
 """Running kernels in a reference's place, in an exported package."""
 
 import inspect
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
 from torch._C import _are_functorch_transforms_active, _is_any_autocast_enabled, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad as _ad
 from torch.compiler import is_dynamo_compiling
@@ -16,29 +12,14 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from . import custom_op
 from .binding import Binding, declined, key_of, settings_of
 from .compiler import BuildError
-from .routes import Route, outline, tensors_of
+from .exported import ExportedModel, Kernels
+from .routes import outline, tensors_of
 from .weights import named_weights
 
 
-@dataclass(frozen=True)
-class Kernels:
-    """What an export knows of its kernels."""
-
-    name: str
-    package: str  # The name that it was imported by.
-    device: str  # The type of device that they are for.
-    routes: tuple[Route, ...]
-    for_any_size: str | None = None  # The kernel that is tried at sizes that were not measured.
-    reentrant: Sequence[str] = ()  # Those that threads may run at once.
-    needs_eval: bool = False  # The reference behaves otherwise in training mode.
-    trained: Path | None = None  # Weights that each new model starts with.
-
-
-class DropIn(nn.Module):
+class DropIn(ExportedModel):
     """Mixed in before the reference's class, whose weights, state_dict and methods it keeps."""
 
-    _kernels: ClassVar[Kernels]
-    _kernel_operator: ClassVar[Any]
     _kernel_parameters: ClassVar[list[str]]  # Of the reference's forward.
 
     def __init_subclass__(cls, kernels: Kernels | None = None) -> None:
@@ -52,7 +33,7 @@ class DropIn(nn.Module):
         self._kernel_arguments = args, kwargs
         self._kernel_outline = arguments_of(super().__init__, args, kwargs)
         self._kernel_settings = settings_of(self)
-        self._kernel_binding: Binding | None = None
+        self._kernel_binding = None
         self._kernel_handle = custom_op.Handle(self)
         self.register_load_state_dict_post_hook(_unbind)
         if self._kernels.trained:
@@ -132,7 +113,7 @@ def arguments_of(constructor: Any, args: Any, kwargs: dict[str, Any]) -> dict[st
     return outline(dict(bound.arguments))
 
 
-def _unbind(model: DropIn, *_: object) -> None:
+def _unbind(model: ExportedModel, *_: object) -> None:
     model.__dict__["_kernel_binding"] = None
 
 

@@ -16,16 +16,16 @@ from torch import nn
 
 from ..archive import Store
 from ..conf import UsageError
+from ..export.bundle import Bundle
 from ..export.package import module_files
-from ..export.shipment import Shipment
 from ..export.writing import check_target, format_named, importable, write
 from ..runtime.compiler import cache_folder, publish
 from ..runtime.routes import tensors_of
 from ..runtime.weights import move
 from ..tasks.capture import capture
 from ..tasks.task import Task
-from . import errands
-from .elsewhere import elsewhere
+from . import api_jobs
+from .subprocess_call import call_in_subprocess
 
 Inputs = torch.Tensor | Sequence[Any]
 
@@ -35,7 +35,8 @@ class Result:
 
     Attributes:
         folder: The run folder, for `kernelqd resume`, `inspect` and `report`.
-        speedup: Over "eager" and "compile", as the geometric mean over the workloads. None where it was not measured.
+        speedup: By baseline ("eager", "compile" and any other), as the geometric mean over the workloads. None
+            where it was not measured.
         confirmed: Whether that is from a measurement made after the kernel was chosen. If not, it is too high.
         hardware: What it was measured on.
         evaluations: How many candidates the run has evaluated.
@@ -43,8 +44,8 @@ class Result:
         source: The best kernel's file.
     """
 
-    def __init__(self, folder: Path, *, _shipment: Shipment | None = None, _verbose: bool = False) -> None:
-        self.folder, self._checked, self._verbose = folder, _shipment, _verbose
+    def __init__(self, folder: Path, *, _bundle: Bundle | None = None, _verbose: bool = False) -> None:
+        self.folder, self._checked, self._verbose = folder, _bundle, _verbose
         with Store.open(folder) as store:
             self._spec, best = store.task, store.best()
             self.evaluations: int = store.count_evaluated()
@@ -55,7 +56,8 @@ class Result:
             self.confirmed: bool = bool(best and best.is_confirmed)
 
     def __repr__(self) -> str:
-        figures = ", ".join(f"{value:.2f}x {name}" for name, value in (self.speedup or {}).items() if value)
+        measured = sorted((value, name) for name, value in (self.speedup or {}).items() if value)
+        figures = ", ".join(f"{value:.2f}x {name}" for value, name in measured)
         doubt = "" if self.confirmed or not figures else ", not confirmed"
         return f"<Result {self._spec.name}: {figures or 'nothing measured'}{doubt}, in {self.folder}>"
 
@@ -65,10 +67,10 @@ class Result:
 
         The kernels are checked again first, unless `optimize` has just done so. Where none is faster it runs PyTorch.
         """
-        shipment = self._shipment(None)
-        model = _imported(shipment).ModelNew(*(task := Task(self._spec)).init_inputs()).eval()
+        bundle = self._bundle(None)
+        model = _imported(bundle).ModelNew(*(task := Task(self._spec)).init_inputs()).eval()
         model = model.to(task.dtype) if task.dtype else model
-        return move(model, "cuda") if shipment.kind == "gpu" and shipment.speedup else model
+        return move(model, "cuda") if bundle.kind == "gpu" and bundle.speedup else model
 
     def export(
         self,
@@ -85,18 +87,18 @@ class Result:
 
         check_target(folder := Path(to).expanduser(), name, overwrite)
         format_named(format).require_fit(self._spec)
-        shipment = self._shipment(candidate)
+        bundle = self._bundle(candidate)
         if candidate is None:
-            require_worthwhile(shipment, "candidate={}")
-        write(replace(shipment, name=name, any_size=shipment.any_size or any_size), folder, format, overwrite)
+            require_worthwhile(bundle, "candidate={}")
+        write(replace(bundle, name=name, any_size=bundle.any_size or any_size), folder, format, overwrite)
         return folder
 
-    def _shipment(self, candidate: int | None) -> Shipment:
+    def _bundle(self, candidate: int | None) -> Bundle:
         if candidate is None and self._checked:
             return self._checked
-        shipment = _elsewhere(self._verbose, errands.ship, self.folder, importable(self._spec.name), candidate)
-        self._checked = shipment if candidate is None else self._checked
-        return shipment
+        bundle = _in_subprocess(self._verbose, api_jobs.bundle, self.folder, importable(self._spec.name), candidate)
+        self._checked = bundle if candidate is None else self._checked
+        return bundle
 
 
 def optimize(
@@ -139,12 +141,12 @@ def optimize(
     given = {"backend": "triton" if device else "cpp", "budget.evaluations": evaluations, "budget.minutes": minutes}
     given |= {"run_dir": run_dir and os.fspath(run_dir)}
     options = [*(f"{key}={value}" for key, value in given.items() if value is not None), *options]
-    folder, shipment = _elsewhere(verbose, errands.search, spec, options, importable(title))
-    result = Result(folder, _shipment=replace(shipment, any_size=shipment.any_size or any_size), _verbose=verbose)
+    folder, bundle = _in_subprocess(verbose, api_jobs.search, spec, options, importable(title))
+    result = Result(folder, _bundle=replace(bundle, any_size=bundle.any_size or any_size), _verbose=verbose)
     if device:
         move(result.module, device)
     if verbose:
-        print(result, *shipment.caveats, *shipment.kernels[0].evaluation.notes, sep="\n")
+        print(result, *bundle.caveats, *bundle.kernels[0].evaluation.notes, sep="\n")
     return result
 
 
@@ -161,19 +163,19 @@ def _arguments(inputs: Inputs) -> Sequence[Any]:
     return inputs
 
 
-def _elsewhere(verbose: bool, work: Callable[..., Any], *arguments: Any) -> Any:
+def _in_subprocess(verbose: bool, work: Callable[..., Any], *arguments: Any) -> Any:
     def say(text: str) -> None:
         if verbose:
             print("".join(each if each.isprintable() or each == "\n" else "?" for each in text), flush=True)
 
-    return elsewhere(work, *arguments, say=say, threads=torch.get_num_threads())
+    return call_in_subprocess(work, *arguments, say=say, threads=torch.get_num_threads())
 
 
-def _imported(shipment: Shipment) -> Any:
+def _imported(bundle: Bundle) -> Any:
     """Through the cache, since Triton reads its kernels from their files."""
-    files = {path: text.encode() if isinstance(text, str) else text for path, text in module_files(shipment).items()}
+    files = {path: text.encode() if isinstance(text, str) else text for path, text in module_files(bundle).items()}
     digest = hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in files.values())).hexdigest()
-    if (name := f"{shipment.name}_{digest[:12]}") not in sys.modules:
+    if (name := f"{bundle.name}_{digest[:12]}") not in sys.modules:
         folder = cache_folder() / "modules" / name
         for path, content in files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)

@@ -9,13 +9,13 @@ from ..archive import Call, Store
 from ..mutators.llm.models import tokens_in
 from ..mutators.llm.mutator import Llm, Outcome
 from .budget import Budget
-from .planner.architect import Architect
+from .planner.llm_author import LlmAuthor
 
 
 class Calls:
-    def __init__(self, llm: Llm, architect: Architect | None, concurrency: int, store: Store, budget: Budget) -> None:
+    def __init__(self, llm: Llm, llm_author: LlmAuthor | None, concurrency: int, store: Store, budget: Budget) -> None:
         self.llm, self._concurrency, self._transcript, self._budget = llm, concurrency, store.transcript, budget
-        self._architect, self._dearest = architect, store.transcript.dearest()
+        self._llm_author, self._dearest = llm_author, store.transcript.dearest()
         self.in_flight: dict[Future[Call], Call] = {}
 
     @property
@@ -38,13 +38,13 @@ class Calls:
         """A call for a plan or for new guidance, if one is due."""
         limit = self._budget.limits.evaluations
         left = limit and limit - self._budget.evaluations
-        plan = self._architect.ask(model, left) if self._architect and not self.is_planning else None
+        plan = self._llm_author.ask(model, left) if self._llm_author and not self.is_planning else None
         return plan or self.llm.ask_for_guidance(model)
 
     def use(self, call: Call) -> Outcome:
         if call.purpose != "plan":
             return self.llm.use(call)
-        return self._architect.use(call) if self._architect else Outcome()
+        return self._llm_author.use(call) if self._llm_author else Outcome()
 
     def start(self, call: Call) -> bool:
         """Whether it is to be sent. A call is expected to cost as much as its model's dearest so far.

@@ -10,11 +10,13 @@ from typing import Any, Protocol
 
 from ..archive import Call, Candidate, Proposal, Store
 from ..archive.grid import Grid
-from ..evaluators import Evaluation, Job
+from ..evaluators import Evaluation, Job, SettingResult, Sweep
 from ..evaluators.cluster import Cluster
 from ..mutators.llm.order import Order
+from ..mutators.tuner import SweepProposal
 from .budget import Budget
 from .calls import Calls
+from .finalists import finalists
 from .selection import Selection
 
 EXHAUSTED = "every structure and setting of the elites has been tried"
@@ -42,7 +44,7 @@ class Loop:
         self._store, self._cluster, self._selection = store, cluster, selection
         self._budget, self._calls, self._listener = budget, calls, listener
         self._waiting = deque(store.pending())
-        self._evaluating: dict[Future[Evaluation], Candidate] = {}
+        self._evaluating: dict[Future[Any], Candidate | SweepProposal] = {}  # A sweep stands for its best setting.
         self._orders: deque[Order | Call] = deque()  # Decided on, and waiting for room or money.
         self._programs = store.programs()
         self._replies = store.transcript.unused() if calls else []  # Stored, and still to be used.
@@ -65,7 +67,7 @@ class Loop:
             busy: list[Future[Any]] = [*self._evaluating, *calling]
             done = wait(busy, timeout=1, return_when=FIRST_COMPLETED).done
             with self._committing():
-                failures = [failure for each in busy if each in done and (failure := self._take_in(each))]
+                failures = [failure for future in busy if future in done and (failure := self._take_in(future))]
             if failures:
                 raise failures[0]
 
@@ -82,7 +84,10 @@ class Loop:
         if self._calls and future in self._calls.in_flight:
             self._replies += filter(None, [self._calls.finish(future)])
         elif not future.exception():
-            self._evaluated(self._evaluating.pop(future), future.result())
+            if isinstance(done := self._evaluating.pop(future), SweepProposal):
+                self._swept(done, future.result())
+            else:
+                self._evaluated(done, future.result())
         return future.exception()
 
     def _go_on(self) -> None:
@@ -120,7 +125,10 @@ class Loop:
         # While an order waits for the LLM, other mutators do not spend the evaluations that were meant for it.
         if not chosen and has_room and not (self._orders and budget.limits.evaluations):
             chosen = self._selection.ask(busy, bool(calls) and not self._orders, bool(calls and calls.is_planning))
-        if isinstance(chosen, Proposal):
+        if isinstance(chosen, SweepProposal):
+            self._selection.tuner.start(chosen)
+            self._evaluating[self._cluster.sweep(Sweep(tuple(map(chosen.file.at, chosen.settings))))] = chosen
+        elif isinstance(chosen, Proposal):
             self._submit(self._store.add_candidate(chosen))
         elif chosen:
             self._orders.append(chosen)
@@ -129,8 +137,10 @@ class Loop:
     def _busy(self) -> list[int | None]:
         """The strategy of each candidate that is ordered, being written or being evaluated."""
         asked = [*self._orders, *(self._calls.in_flight.values() if self._calls else ())]
-        orders = [vars(each) if isinstance(each, Order) else each.about.get("order") for each in asked]
-        return [each.get("strategy") for each in (*filter(None, orders), *(c.genes for c in self._evaluating.values()))]
+        orders = [vars(one) if isinstance(one, Order) else one.about.get("order") for one in asked]
+        return [
+            about.get("strategy") for about in (*filter(None, orders), *(c.genes for c in self._evaluating.values()))
+        ]
 
     def _use(self, call: Call) -> None:
         assert self._calls
@@ -150,12 +160,22 @@ class Loop:
             self._waiting.append(candidate)
 
     def _submit(self, candidate: Candidate) -> None:
-        def twin_of(program: str) -> int | None:
+        def find_duplicate(program: str) -> int | None:
             first = self._programs.setdefault(program, candidate.id)
             return first if first != candidate.id else None
 
-        job = Job(self._store.source(candidate.id), self._selection.grid.bars(), twin_of, candidate.mutator != "tuner")
-        self._evaluating[self._cluster.submit(job)] = candidate
+        job = Job(
+            self._store.source(candidate.id), "search", self._selection.grid.thresholds(), candidate.mutator != "tuner"
+        )
+        self._evaluating[self._cluster.submit(job, find_duplicate)] = candidate
+
+    def _swept(self, sweep: SweepProposal, results: list[SettingResult]) -> None:
+        self._selection.tuner.finish(sweep, results)
+        promised = len(self._waiting) + (self._calls.candidates_to_come if self._calls else 0)
+        for place, proposal in enumerate(finalists(sweep, results, self._selection.leaders)):
+            has_budget = not place or self._budget.has_evaluations(len(self._evaluating) + promised)
+            if has_budget and self._store.find(proposal.source) is None:
+                self._submit(self._store.add_candidate(proposal))
 
     def _evaluated(self, candidate: Candidate, evaluation: Evaluation) -> None:
         purpose = "duplicate" if evaluation.twin else "search"

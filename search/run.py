@@ -13,19 +13,20 @@ from ..conf import Config, UsageError, read_python
 from ..conf.compose import to_yaml
 from ..evaluators.backends import load_backend
 from ..evaluators.cluster import open_cluster
-from ..evaluators.evaluator import TF32_TOLERANCE, least_tolerance
+from ..evaluators.host.evaluator import TF32_TOLERANCE, least_tolerance
+from ..mutators.llm.connection import connect
 from ..mutators.llm.guidance import Population
-from ..mutators.llm.models import Model, connect
+from ..mutators.llm.models import Model
 from ..mutators.llm.mutator import Llm
 from ..mutators.llm.prompt import Setting
 from ..mutators.synthesis import Structures
 from ..tasks import TaskSpec
 from ..tasks.task import Task
-from .assembly import Parts
 from .budget import Budget
 from .calls import Calls
-from .collector import lasting_objects
-from .finals import confirm, measure_again
+from .components import Components
+from .confirmation import confirm, measure_again
+from .gc_freeze import frozen_after
 from .loop import Listener, Loop
 
 INHERITED_VARIANTS = 2
@@ -42,11 +43,12 @@ class Run:
         self._starts = [each for path in config.start_from for each in _starting_points(Path(path).expanduser())]
         self._guidance = _inherited_guidance(Path(source).expanduser()) if (source := config.llm.prompts_from) else []
         self._models = _models(config)
+        self._spec = spec = spec.against(config.eval.against)
         listener.stage(f"Checking the task {spec.name}")
         self._cluster = open_cluster(spec, config, listener.note)
         try:
-            self._config = replace(config, backend=self._cluster.target.backend)
-            if not self._cluster.target.can_time:
+            self._config = replace(config, backend=self._cluster.device.target.backend)
+            if not self._cluster.device.target.can_time:
                 _go_without_timing(store, listener)
             self.store = store or Store.create(folder or new_folder(spec.name), self._config, spec)
         except BaseException:
@@ -71,23 +73,24 @@ class Run:
                 store.transcript.add_variant(variant)
             taken_in = replace(config, start_from=[], llm=replace(config.llm, prompts_from=None))
             store.set(config=asdict(taken_in), finished=None)
+            store.set_task(self._spec)
         write_whole(store.folder / "config.yaml", to_yaml(config))
         self._settle_hardware(budget)
 
         listener.stage("Tracing the reference")
         task = Task(store.task)
         tf32 = least_tolerance(task, config.eval) >= TF32_TOLERANCE
-        with lasting_objects():
-            structures = Structures(task, cluster.target, tf32)
+        with frozen_after():
+            structures = Structures(task, cluster.device.target, tf32)
         if structures.obstacle:
             hint = "" if self._models else " Only an LLM can improve on it: set llm.model."
             listener.note(f"The search starts from the reference itself, since {structures.obstacle}.{hint}")
         llm = Llm(self._models, config.llm, self._setting(task), store, config.seed) if self._models else None
-        parts = Parts(store, config, cluster, structures, llm, listener.note)
-        calls = llm and Calls(llm, parts.architect, config.llm.concurrency, store, budget)
+        components = Components(store, config, cluster, structures, llm, listener.note)
+        calls = llm and Calls(llm, components.llm_author, config.llm.concurrency, store, budget)
 
-        with lasting_objects():
-            loop = Loop(store, cluster, parts.selection, budget, calls, listener)
+        with frozen_after():
+            loop = Loop(store, cluster, components.selection, budget, calls, listener)
 
         listener.stage("Searching")
         try:
@@ -95,7 +98,7 @@ class Run:
         finally:
             with contextlib.suppress(sqlite3.OperationalError):  # On a full disk, the first error says it all.
                 store.set(seconds=budget.seconds)
-                parts.remember()
+                components.remember()
         confirm(store, cluster, budget, listener)
         if best := store.best():
             write_whole(store.folder / "best.py", store.source(best.candidate.id))
@@ -103,7 +106,7 @@ class Run:
 
     def _settle_hardware(self, budget: Budget) -> None:
         """Times from different hardware never compete for a cell."""
-        store, hardware = self.store, self._cluster.hardware
+        store, hardware = self.store, self._cluster.device.hardware
         if store.get("hardware", hardware) != hardware:
             untimed = [
                 each for each in store.candidates() if each.evaluation and each.evaluation.status == "unmeasured"
@@ -114,9 +117,9 @@ class Run:
         store.set(hardware=hardware)
 
     def _setting(self, task: Task) -> Setting:
-        spec, target = task.spec, self._cluster.target
+        spec, target = task.spec, self._cluster.device.target
         backend = load_backend(target)
-        machine = self._cluster.describe_hardware(), backend.guidance(), backend.kind, target.can_time
+        machine = self._cluster.device.description, backend.guidance(), backend.kind, target.can_time
         return Setting(spec.text, spec.helpers, spec.dtype, task.instructions, *machine)
 
 

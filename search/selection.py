@@ -15,6 +15,7 @@ from ..conf import Config
 from ..mutators import Mutator
 from ..mutators.llm.order import KINDS, Order
 from ..mutators.surrogate import Surrogate
+from ..mutators.tuner import SweepProposal, Tuner
 from .bandit import Bandit
 from .islands import Islands
 from .moves import Moves
@@ -38,19 +39,22 @@ class Selection:
         store: Store,
         config: Config,
         seeds: Iterable[Proposal],
+        tuner: Tuner,
         mutators: Mapping[str, Mutator],
         models: Sequence[str],
         planner: Planner | None = None,
         surrogate: Surrogate | None = None,
     ) -> None:
-        self._store, self._config, self._mutators, self._models = store, config, mutators, models
+        self._store, self._config, self.tuner, self._models = store, config, tuner, models
+        self._mutators: Mapping[str, Mutator] = {"tuner": tuner, **mutators}
         self._planner, self._surrogate = planner, surrogate
         self.grid, self.moves = Grid(), Moves()
         self._islands = Islands(config.search.islands, config.search.migrate_every)
         self._by_mutator, self._by_model = Bandit(PRIORS), Bandit()
         self._to_repair: dict[int, Candidate] = {}
         self._to_tune: dict[int, Candidate] = {}  # By idea: its best setting so far.
-        self._settings = Counter(store.genes("idea"))
+        self._settings = Counter(store.settings_by_idea())
+        self.leaders: dict[str, float] = {}  # The highest speed-up over eager on each workload.
         self._first_seed: Candidate | None = None
         self._has_ordered = False
         limit = config.budget.evaluations
@@ -71,7 +75,7 @@ class Selection:
             if self._store.find((seed := self._seeds.popleft()).source) is None:
                 return seed
         if self._planner and self._told + len(busy) < self._opening:
-            return self._planner.ask_rules(busy, self.grid.bars(), self._rng)
+            return self._planner.ask_rules(busy, self.grid.thresholds(), self._rng)
         return self._next_setting()
 
     def ask(self, busy: Busy, with_llm: bool, is_planning: bool = False) -> Proposal | Order | None:
@@ -100,8 +104,10 @@ class Selection:
     def tell(self, candidate: Candidate) -> bool:
         """Whether it took a cell. It changes nothing in the store."""
         self._told += 1
-        best = max(self.grid.bars().values(), default=0.0)
+        best = max(self.grid.thresholds().values(), default=0.0)
         took_cell = self.grid.tell(candidate)
+        for timing in candidate.evaluation.timings if candidate.evaluation else ():
+            self.leaders[timing.workload] = max(timing.speedup["eager"].median, self.leaders.get(timing.workload, 0.0))
         for listener in filter(None, (self._islands, self._planner, self._surrogate)):
             listener.tell(candidate)
         if candidate.parents and candidate.cell and candidate.mutator != "tuner":
@@ -122,9 +128,9 @@ class Selection:
 
     def _planned(self, busy: Busy, with_llm: bool, island: int) -> Proposal | Order | None:
         if self._planner and not self._models:
-            return self._planner.ask_rules(busy, self.grid.bars(), self._rng)
+            return self._planner.ask_rules(busy, self.grid.thresholds(), self._rng)
         if self._planner and with_llm:
-            order = self._planner.ask_llm(busy, self.grid.bars(), self.choose_model())
+            order = self._planner.ask_llm(busy, self.grid.thresholds(), self.choose_model())
             if not order:
                 return None
             best = [each.id for each in self.grid.elites()[:1] if each.fitness > order.base or not order.parents]
@@ -158,9 +164,9 @@ class Selection:
 
     def _next_setting(self) -> Proposal | None:
         for idea, best in list(self._to_tune.items()):
-            wanted = 1 + self._settings[idea] < self._config.search.settings_per_idea
-            if wanted and (proposal := self._mutators["tuner"].ask(best, self._rng)):
-                self._settings[idea] += 1
+            wanted = self._config.search.settings_per_idea - 1 - self._settings[idea]
+            if wanted > 0 and (proposal := self.tuner.ask(best, self._rng, wanted)):
+                self._settings[idea] += len(proposal.settings) if isinstance(proposal, SweepProposal) else 1
                 credit = {
                     name: best.genes[name] for name in ("prompt", "base", "island", "strategy") if name in best.genes
                 }
@@ -171,7 +177,7 @@ class Selection:
     def _mutation(self, name: str, island: int, busy: Busy) -> Proposal | None:
         """With an LLM, whose strategies have the planner's share, synthesis's own come in through its arm."""
         planner = self._planner if self._models and name == "synthesis" else None
-        if planner and (proposal := planner.ask_rules(busy, self.grid.bars(), self._rng)):
+        if planner and (proposal := planner.ask_rules(busy, self.grid.thresholds(), self._rng)):
             return replace(proposal, genes=proposal.genes | {"island": island, "arm": name})
         parents = {each.id: each for each in self._islands.ask(island, self._rng) + self.grid.elites()}
         found = filter(None, (self._mutators[name].ask(parent, self._rng) for parent in parents.values()))
@@ -201,7 +207,7 @@ class Selection:
             parents=tuple(each.id for each in parents),
             base=max(each.fitness for each in parents),
             contrast=() if kind == "cross" else tuple(each.id for each in others[:1] + unlike[:1]),
-            target=self.moves.target(cell, self.grid.bars(), self._rng) if kind == "move" else None,
+            target=self.moves.target(cell, self.grid.thresholds(), self._rng) if kind == "move" else None,
             hints=self.moves.hints(cell),
         )
 

@@ -1,13 +1,14 @@
 """Inputs and weights that differ from the task's own, yet still mean something to its reference."""
 
+import copy
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from .task import Task
+from .task import Task, seeded
 
 Variation = Callable[[Tensor], Tensor]
 
@@ -19,7 +20,7 @@ VARIATIONS: dict[str, Variation] = {
 }
 
 
-def is_dense(value: object) -> bool:
+def is_dense(value: object) -> TypeGuard[Tensor]:
     return isinstance(value, Tensor) and value.layout == torch.strided
 
 
@@ -36,8 +37,17 @@ def copied(tree: Any) -> Any:
     return tree_map_only(Tensor, torch.clone, tree)
 
 
+def is_float8(dtype: torch.dtype) -> bool:
+    return str(dtype).startswith("torch.float8")
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """8-bit floats as float32, which PyTorch can compute with."""
+    return tensor.float() if is_float8(tensor.dtype) else tensor
+
+
 def is_finite(tree: Any) -> bool:
-    return all(tensor.isfinite().all() for tensor in tensors_in(tree))
+    return all(widened(tensor).isfinite().all() for tensor in tensors_in(tree))
 
 
 class Draws:
@@ -51,22 +61,31 @@ class Draws:
         self.task = task
         inputs, others = task.inputs(1), tree_leaves(task.inputs(2))
         names = task.argument_names + [""] * len(inputs)
-        self._domains = [task.domains.get(names[i]) for i, each in enumerate(inputs) for _ in tree_leaves(each)]
+        self._domains = [task.domains.get(names[i]) for i, given in enumerate(inputs) for _ in tree_leaves(given)]
         leaves = tree_leaves(inputs)
         floats = [i for i, leaf in enumerate(leaves) if is_real(leaf)]
         floats = [i for i in floats if self._domains[i] != "fixed" and leaves[i].numel()]
         self.free = [i for i in floats if not _is_whole(leaves[i])] or floats
         self._repeating = [i for i in self.free if torch.equal(leaves[i], others[i])]
 
+    def at(self, task: Task) -> "Draws":
+        """The same for the task at other sizes, or on another device."""
+        draws = copy.copy(self)
+        draws.task = task
+        return draws
+
     def draw(self, seed: int) -> list[Any]:
         """The task's inputs. Those that it makes the same every time are shaken, so that no answer can be known."""
-        generator = torch.Generator().manual_seed(seed)
 
         def shaken(x: Tensor) -> Tensor:
-            noise = torch.rand(x.shape, generator=generator).to(x.dtype)
+            noise = torch.rand_like(x)
             return x * (1 - noise / 4) if x.any() else noise
 
-        return self.varied(self.task.inputs(seed), shaken, self._repeating)
+        inputs = self.task.inputs(seed)
+        if not self._repeating:
+            return inputs
+        with seeded(seed + 1, self.task.device):
+            return self.varied(inputs, shaken, self._repeating)
 
     def varied(self, inputs: list[Any], change: Variation, positions: Collection[int]) -> list[Any]:
         """`inputs` with `change` applied at `positions`, except where that leaves a declared domain."""
@@ -78,20 +97,20 @@ class Draws:
         return tree_unflatten(leaves, structure)
 
 
-def randomise_weights(model: nn.Module, seed: int) -> nn.Module:
+def randomise_weights(model: nn.Module, seed: int, device: str = "cpu") -> nn.Module:
     """Change every weight in place, since defaults of one and zero hide the steps that use them.
 
     Signs and zeros are kept, so that variances stay positive and sparse weights sparse. Masks are left alone.
     """
-    generator = torch.Generator().manual_seed(seed)
     parameters = dict(model.named_parameters(remove_duplicate=False))
-    for name, weight in model.state_dict().items():
-        if not is_real(weight):
-            continue
-        if name not in parameters and _is_whole(weight) and weight.unique().numel() > 1:
-            continue
-        noise = torch.rand(weight.shape, generator=generator).to(weight.dtype)
-        weight.copy_(weight * (0.5 + noise) if weight.any() else noise - 0.5)
+    with seeded(seed + 1, device):
+        for name, weight in model.state_dict().items():
+            if not is_real(weight):
+                continue
+            if name not in parameters and _is_whole(weight) and weight.unique().numel() > 1:
+                continue
+            noise = torch.rand_like(weight)
+            weight.copy_(noise.add_(0.5).mul_(weight) if weight.any() else noise.sub_(0.5))
     return model
 
 

@@ -1,28 +1,34 @@
 """Refusing a task on which no kernel could be judged, before anything is spent on it."""
 
 import contextlib
-import os
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from .draws import VARIATIONS, Draws, copied, is_dense, is_real, randomise_weights, tensors_in
+from .draws import VARIATIONS, Draws, copied, is_dense, randomise_weights, tensors_in, widened
+from .memory import Footprint, bytes_in, footprint
 from .task import Task, TaskError, seeded
 
-# The evaluator keeps the inputs and outputs of about a dozen trials, and three processes work on copies.
-COPIES_NEEDED = 24
 CONSTANT_HINT = "Set eval.allow_constant_output=true to go on regardless."
 
 
+def require_room(task: Task, room: int, where: str) -> None:
+    """Raises TaskError if evaluating the task takes more than `room` bytes."""
+    size = footprint(task)
+    size = size if size.total else Footprint(bytes_in(task.inputs()))  # get_inputs() may read its own values.
+    if size.to_evaluate > room:
+        raise TaskError(
+            f"The task {task.spec.name} is too large for {where}: its tensors take {_bytes(size.total)}, "
+            f"evaluating a kernel takes {_bytes(size.to_evaluate)}, and {_bytes(room)} can be used. "
+            f"Lower these with sizes.NAME=VALUE: {task.label}."
+        )
+
+
 def screen(task: Task, allow_constant_output: bool = False) -> None:
-    """Raises TaskError for a task that is too large, fails, is random or ignores its input."""
-    require_room(task)
+    """Raises TaskError for a task that fails, is random or ignores its input."""
     draws = Draws(task)
     inputs = draws.draw(1)
-    if elsewhere := [tensor.device for tensor in tensors_in(inputs) if tensor.device.type != "cpu"]:
-        raise TaskError(f"get_inputs() must make its tensors on the CPU, not on {elsewhere[0]}.")
     if hiding := [leaf for leaf in tree_leaves(inputs) if _hides_tensors(leaf)]:
         raise TaskError(
             f"An input of the task {task.spec.name} is a {type(hiding[0]).__name__} that holds tensors, which cannot "
@@ -30,11 +36,11 @@ def screen(task: Task, allow_constant_output: bool = False) -> None:
         )
 
     def results(inputs: list[Any], seed: int = 1) -> list[Any]:
-        model, inputs = randomise_weights(task.model(), 0), copied(inputs)
+        model, inputs = randomise_weights(task.model(), 0, task.device), copied(inputs)
         before = [tensor._version for tensor in tensors_in(inputs)]
-        with seeded(seed):
+        with seeded(seed, task.device):
             output = task.run(model, inputs)
-        changed = [each for each, was in zip(tensors_in(inputs), before, strict=True) if each._version != was]
+        changed = [now for now, was in zip(tensors_in(inputs), before, strict=True) if now._version != was]
         return [leaf for leaf in tree_leaves(output) if leaf is not None] + changed
 
     first = results(inputs)
@@ -45,11 +51,13 @@ def screen(task: Task, allow_constant_output: bool = False) -> None:
             f"The reference returns a {type(odd[0]).__name__} that cannot be compared. "
             "Return dense tensors or numbers, alone or in tuples, lists and dicts."
         )
-    if narrow := [each for each in tensors_in(first) if each.is_floating_point() and not is_real(each)]:
-        raise TaskError(
-            f"The reference gives a {narrow[0].dtype} tensor, which cannot be compared. Convert it to a wider type."
-        )
-    if not _alike(first, results(inputs, seed=2)):
+    if packed := [tensor for tensor in tensors_in(first) if tensor.dtype == torch.float4_e2m1fn_x2]:
+        raise TaskError(f"The reference gives a {packed[0].dtype} tensor, which cannot be compared. View it as uint8.")
+    if misplaced := [tensor for tensor in tensors_in(first) if tensor.device.type != task.device]:
+        raise TaskError(f"The reference gives a tensor on {misplaced[0].device}, and its inputs are on {task.device}.")
+    # A GPU's atomic additions come in any order.
+    ulps, most = (256, 0.05) if task.device == "cuda" else (4, 1e-6)
+    if not _alike(first, results(inputs, seed=2), ulps, most):
         raise TaskError(
             f"The reference of the task {task.spec.name} is random: two calls on the same input disagree. "
             "Pass its random numbers in as inputs."
@@ -63,43 +71,15 @@ def screen(task: Task, allow_constant_output: bool = False) -> None:
     raise TaskError(f"The output of the task {task.spec.name} does not depend on its input. {CONSTANT_HINT}")
 
 
-def require_room(task: Task) -> None:
-    size = footprint(task) or sum(each.nbytes for each in tensors_in(task.inputs()))  # They may read their own values.
-    needed, room = COPIES_NEEDED * size, machine_memory()
-    if needed > room:
-        raise TaskError(
-            f"The task {task.spec.name} is too large for this machine's memory: its tensors need {_bytes(size)}, "
-            f"checking takes about {COPIES_NEEDED} times that, and there is {_bytes(room)}. "
-            f"Lower these with sizes.NAME=VALUE: {task.label}."
-        )
-
-
-def footprint(task: Task) -> int:
-    """The bytes of the inputs, weights and outputs, found without allocating them, as far as that is possible."""
-    tensors = []
-    with contextlib.suppress(TaskError), torch.device("meta"):
-        tensors += tensors_in(inputs := task.inputs())
-        tensors += tensors_in((model := task.model()).state_dict())
-        tensors += tensors_in(task.run(model, inputs))
-    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
-
-
-def machine_memory() -> int:
-    """In bytes: the machine's, or the container's if that is less."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with contextlib.suppress(OSError, ValueError):
-        return min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory
-
-
 def _hides_tensors(leaf: object) -> bool:
     return not isinstance(leaf, torch.Tensor) and bool(tensors_in(getattr(leaf, "__dict__", None)))
 
 
-def _alike(first: list[Any], second: list[Any]) -> bool:
+def _alike(first: list[Any], second: list[Any], ulps: int = 4, most: float = 1e-6) -> bool:
     """Equal but for the last bits, which a threaded reference need not repeat."""
-    for a, b in zip(map(torch.as_tensor, first), map(torch.as_tensor, second), strict=False):
-        rounding = min(4 * torch.finfo(a.dtype).eps, 1e-6) if a.is_floating_point() else 0
+    for one, other in zip(first, second, strict=False):
+        a, b = widened(torch.as_tensor(one)), widened(torch.as_tensor(other))
+        rounding = min(ulps * torch.finfo(a.dtype).eps, most) if a.is_floating_point() else 0
         scale = float(a.nan_to_num(0, 0, 0).abs().mean()) if rounding and a.numel() else 0
         if a.shape != b.shape or not torch.allclose(a, b, rounding, rounding * scale, equal_nan=True):
             return False
@@ -107,5 +87,6 @@ def _alike(first: list[Any], second: list[Any]) -> bool:
 
 
 def _bytes(count: int) -> str:
-    unit, size = next(each for each in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("B", 1)) if count >= each[1])
+    units = (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("B", 1))
+    unit, size = next((unit, size) for unit, size in units if count >= size)
     return f"{count / size:.3g} {unit}"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 
 from .draws import is_finite, tensors_in
-from .screen import footprint
+from .memory import footprint
 from .source import bound_names, statements_behind
 from .task import Task, TaskError
 
@@ -21,37 +21,44 @@ Choices = Callable[[Knob, int], list[int]]  # The values to try for a knob, give
 Shapes = list[torch.Size]
 
 
-def unseen_shapes(task: Task) -> list[Task]:
-    """The task at tiny, prime and larger sizes. Sizes that the reference rejects are dropped."""
-    knobs = shape_knobs(task)
-    order = {knob: i for i, knob in enumerate(knobs)}
-    widest = sorted(knobs, key=lambda knob: -value_of(task, knob))[:2]
-    must_be_finite = _gives_finite(task)
+def unseen_shapes(task: Task, small: Task) -> list[Task]:
+    """The task at tiny, prime and larger sizes. Sizes that the reference rejects are dropped.
 
-    def varied(task: Task, knobs: list[Knob], choices: Choices) -> Task:
-        return vary(task, knobs, choices, lambda variant: _gives_finite(variant) or not must_be_finite)
+    They start from `small`, which is the task or a reduced one, so that none is costly to check.
+    """
+    knobs = shape_knobs(task)
+    order, own = {knob: i for i, knob in enumerate(knobs)}, {knob: value_of(task, knob) for knob in knobs}
+    widest = sorted(knobs, key=lambda knob: -own[knob])[:2]
+    must_be_finite = _gives_finite(small)
+
+    def varied(start: Task, knobs: list[Knob], choices: Choices) -> Task:
+        return vary(start, knobs, choices, lambda variant: _gives_finite(variant) or not must_be_finite)
 
     variants = [
-        varied(task, knobs, lambda knob, n: [1, 2, 4, 8]),
-        varied(task, knobs, lambda knob, n: [prime_from(3, order[knob]), 6, 16, n // 2]),
-        varied(task, knobs, lambda knob, n: [prime_from(min(n // 2, 130), order[knob]), n // 2]),
+        varied(small, knobs, lambda knob, n: [1, 2, 4, 8]),
+        varied(small, knobs, lambda knob, n: [prime_from(3, order[knob]), 6, 16, n // 2]),
+        varied(small, knobs, lambda knob, n: [prime_from(min(own[knob] // 2, 130), order[knob]), n // 2]),
     ]
-    for larger in widest:  # One at a time, with the others small, so that the variant is not costly.
-        small = varied(task, [knob for knob in knobs if knob != larger], lambda knob, n: [min(n, 37), n // 2])
-        variants.append(varied(small, [larger], lambda knob, n: [prime_from(2 * n), 2 * n, n + 1]))
-    return list({variant.label: variant for variant in variants if variant.label != task.label}.values())
+    for larger in widest:  # One at a time, with the others small.
+        narrow = varied(small, [knob for knob in knobs if knob != larger], lambda knob, n: [min(n, 37), n // 2])
+        variants.append(varied(narrow, [larger], lambda k, n: [prime_from(2 * own[k]), 2 * own[k], own[k] + 1]))
+    return list({v.label: v for v in variants if v.label not in (task.label, small.label)}.values())
 
 
-def reduced(task: Task, most_bytes: int) -> Task:
+def reduced(task: Task, most_bytes: int, weights_too: bool = False) -> Task:
     """`task` with sizes halved until its tensors fit, if they can. The first, which is often a batch, goes first."""
-    knobs = shape_knobs(task, weights_too=True)
-    first, must_be_finite = knobs[:1], footprint(task) < SMALL_BYTES and _gives_finite(task)
+    if (size := footprint(task).total) <= most_bytes:
+        return task
+    knobs = shape_knobs(task, weights_too)
+    first, runs_on_meta = knobs[:1], _holds(shapes_fit, task)
+    must_be_finite = size < SMALL_BYTES and _holds(_gives_finite, task)
 
     def accepts(variant: Task) -> bool:
-        is_small = footprint(variant) < SMALL_BYTES
-        return (_gives_finite(variant) or not must_be_finite) if is_small else shapes_fit(variant)
+        if must_be_finite or (not runs_on_meta and footprint(variant).total < SMALL_BYTES):
+            return _gives_finite(variant) or not must_be_finite
+        return not runs_on_meta or shapes_fit(variant)
 
-    while footprint(task) > most_bytes and (knobs := [knob for knob in knobs if value_of(task, knob) > SMALLEST]):
+    while footprint(task).total > most_bytes and (knobs := [k for k in knobs if value_of(task, k) > SMALLEST]):
         knob = max(knobs, key=lambda knob: value_of(task, knob) * (32 if knob in first else 1))
         if (smaller := vary(task, [knob], lambda knob, n: [n // 2], accepts)) is task:
             knobs.remove(knob)
@@ -85,12 +92,12 @@ def shape_knobs(task: Task, weights_too: bool = False) -> list[Knob]:
 
 def vary(task: Task, knobs: Iterable[Knob], choices: Choices, accepts: Callable[[Task], bool]) -> Task:
     """`task` with each knob at the first of its `choices` that is accepted, and that does not make it far larger."""
-    most_bytes = max(SMALL_BYTES, MOST_GROWTH * footprint(task))
+    most_bytes = max(SMALL_BYTES, MOST_GROWTH * footprint(task).total)
 
     def attempt(values: dict[Knob, int]) -> Task | None:
         with contextlib.suppress(TaskError):
             variant = _turned(task, values)
-            return variant if footprint(variant) <= most_bytes and accepts(variant) else None
+            return variant if footprint(variant).total <= most_bytes and accepts(variant) else None
 
     options = {knob: [n for n in choices(knob, value_of(task, knob)) if n > 0] for knob in knobs}
     if variant := attempt({knob: values[0] for knob, values in options.items() if values}):
@@ -102,8 +109,8 @@ def vary(task: Task, knobs: Iterable[Knob], choices: Choices, accepts: Callable[
 
 def shapes_fit(task: Task) -> bool:
     """Raises TaskError if the reference rejects its inputs' shapes. Nothing is allocated or computed."""
-    with torch.device("meta"):
-        task.run(task.model(), task.inputs())
+    meta = task.on("meta")
+    meta.run(meta.model(), meta.inputs())
     return True
 
 
@@ -128,14 +135,20 @@ def _turned(task: Task, values: dict[Knob, int]) -> Task:
     return task.resized(sizes)
 
 
+def _holds(condition: Callable[[Task], bool], task: Task) -> bool:
+    with contextlib.suppress(TaskError):
+        return condition(task)
+    return False
+
+
 def _gives_finite(task: Task) -> bool:
     return is_finite(task.run(task.model(), task.inputs()))
 
 
 def _shapes(task: Task, weights_too: bool) -> Shapes:
-    def measure() -> Shapes:
-        return [each.shape for each in tensors_in([task.inputs(), task.model().state_dict() if weights_too else 0])]
+    def measure(task: Task) -> Shapes:
+        return [x.shape for x in tensors_in([task.inputs(), task.model().state_dict() if weights_too else 0])]
 
-    with contextlib.suppress(TaskError), torch.device("meta"):
-        return measure()
-    return measure()
+    with contextlib.suppress(TaskError):
+        return measure(task.on("meta"))
+    return measure(task)

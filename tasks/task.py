@@ -1,12 +1,13 @@
 """A task that has been run: its reference, its inputs and its options."""
 
 import ast
+import copy
 import inspect
 import random
 import threading
 from collections.abc import Generator, Mapping
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,14 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from ..conf import UsageError, nearest
-from ..runtime.weights import named_weights
+from ..runtime.weights import move, named_weights
+from .modes import RedirectCuda
 from .modules import describe_error, run_module
 from .source import Size, assigned_names, is_size
 from .spec import TaskSpec
 from .stored import WEIGHTS
 
-_SEEDING = threading.RLock()  # The generators are the process's, and each GPU has an evaluator thread.
+_SEEDING = threading.RLock()  # The generators are the process's, and builds run in threads.
 
 
 class TaskError(UsageError):
@@ -34,11 +36,13 @@ def settle_libraries() -> None:
 
 
 @contextmanager
-def seeded(seed: int) -> Generator[None]:
-    """Seed the generators that a task might draw from, and put them back afterwards."""
+def seeded(seed: int, device: str = "cpu") -> Generator[None]:
+    """Seed the generators that a task might draw from, and put the host's back afterwards."""
     with _SEEDING, torch.random.fork_rng(devices=[]):
         python, numpy = random.getstate(), np.random.get_state()
         torch.default_generator.manual_seed(seed)
+        if device == "cuda":
+            torch.cuda.manual_seed(seed)
         random.seed(seed)
         np.random.seed(seed % 2**32)
         try:
@@ -49,13 +53,21 @@ def seeded(seed: int) -> Generator[None]:
 
 
 class Task:
-    """Raises TaskError, which names the line, wherever the task's own code raises."""
+    """Its models and inputs are on `device`: cpu, cuda or meta. Where the task names "cuda", it gets that device too.
 
-    def __init__(self, spec: TaskSpec) -> None:
-        self.spec = spec
+    Raises TaskError, which names the line, wherever the task's own code raises.
+    """
+
+    def __init__(self, spec: TaskSpec, device: str = "cpu") -> None:
+        self.spec, self.device = spec, device
+        self.names_cuda = False  # Whether it has asked for a GPU, and got another device.
+        self._mentions_cuda = any("cuda" in text for text in (spec.source, *spec.helpers.values()))
+        self._draws_on_device = device != "cpu"
         self.dtype: torch.dtype | None = getattr(torch, spec.dtype) if spec.dtype else None
-        with self._blaming("Loading the file"), seeded(0):
-            self.module = run_module(spec.text, "task", spec.helpers, stored=lambda name: spec.tensors[name].tensor())
+        stored = cache(lambda name, _: spec.tensors[name].tensor())  # Once for each device.
+        with self._running("Loading the file"), seeded(0, device):
+            given = {"stored": lambda name: stored(name, torch.get_default_device()).clone()}
+            self.module = run_module(spec.text, "task", spec.helpers, **given)
         for name in ("Model", "get_inputs"):
             if not callable(getattr(self.module, name, None)):
                 raise TaskError(f"{name} is missing from the task {spec.name}.")
@@ -79,7 +91,16 @@ class Task:
         return list(inspect.signature(self.module.Model.forward).parameters)[1:]
 
     def resized(self, sizes: Mapping[str, Size]) -> "Task":
-        return Task(self.spec.resized(sizes)) if sizes else self
+        return Task(self.spec.resized(sizes), self.device) if sizes else self
+
+    def on(self, device: str) -> "Task":
+        if device == self.device:
+            return self
+        if self._mentions_cuda:  # Its module may hold tensors.
+            return Task(self.spec, device)
+        task = copy.copy(self)
+        task.device, task._draws_on_device = device, device != "cpu"
+        return task
 
     def workloads(self, for_gpu: bool = False) -> list["Task"]:
         """The task at each of its WORKLOADS, or the task alone. A size that the user set holds in all of them."""
@@ -95,31 +116,57 @@ class Task:
         return ", ".join(f"{name}={value}" for name, value in self.sizes.items()) or "its own sizes"
 
     def init_inputs(self) -> list[Any]:
-        with self._blaming("get_init_inputs()"), seeded(0):
+        with self._running("get_init_inputs()"), seeded(0, self.device):
             return list(getattr(self.module, "get_init_inputs", list)())
 
     def model(self, seed: int = 0) -> nn.Module:
+        """It is made on the CPU and then moved, as a user's is."""
         arguments = self.init_inputs()
-        with self._blaming("Model(*get_init_inputs())"), seeded(seed):
+        with self._running("Model(*get_init_inputs())"), seeded(seed, self.device), self._meta_by_default():
             model = self.module.Model(*arguments).eval().requires_grad_(False)
             for name, weight in named_weights(model).items() if self.spec.tensors else ():
                 if trained := self.spec.tensors.get(WEIGHTS + name):
                     weight.copy_(trained.tensor())
-            return model.to(self.dtype) if self.dtype else model
+            model = model.to(self.dtype) if self.dtype else model
+            return model if self.device == "meta" else move(model, self.device)
 
     def inputs(self, seed: int = 0) -> list[Any]:
-        with self._blaming("get_inputs()"), seeded(seed):
-            inputs = self.module.get_inputs()
+        with self._running("get_inputs()"), seeded(seed, self.device):
+            inputs = self._draw()
         if not isinstance(inputs, list | tuple):
             raise TaskError(f"get_inputs() must return a list of arguments, not a {type(inputs).__name__}.")
         return tree_map_only(torch.Tensor, self._converted, list(inputs))
 
     def run(self, model: nn.Module, inputs: list[Any]) -> Any:
-        with self._blaming("The reference"), torch.no_grad():
+        with self._running("The reference"), torch.no_grad(), self._meta_by_default():
             return model(*inputs)
 
+    @contextmanager
+    def redirecting_cuda(self) -> Generator[None]:
+        """Around the task's own code."""
+        redirect = RedirectCuda(self.device)
+        with redirect if self._mentions_cuda and self.device != "cuda" else nullcontext():
+            yield
+        self.names_cuda |= redirect.has_redirected
+
+    def _meta_by_default(self) -> AbstractContextManager[Any]:
+        return torch.device("meta") if self.device == "meta" else nullcontext()
+
+    def _draw(self) -> Any:
+        """On the device, unless get_inputs() works on the CPU alone, as it does with NumPy or a CPU generator."""
+        if self._draws_on_device:
+            try:
+                with torch.device(self.device):
+                    return self.module.get_inputs()
+            except (RuntimeError, TypeError):
+                if self.device == "meta":
+                    raise
+                self._draws_on_device = False
+        return self.module.get_inputs()
+
     def _converted(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.detach().to(self.dtype) if self.dtype and tensor.is_floating_point() else tensor.detach()
+        is_converted = tensor.is_floating_point() and tensor.element_size() > 1
+        return tensor.detach().to(self.device, self.dtype if is_converted else None)
 
     def _option(self, name: str, kind: type, default: Any) -> Any:
         value = getattr(self.module, name, default)
@@ -137,8 +184,9 @@ class Task:
         return domains
 
     @contextmanager
-    def _blaming(self, what: str) -> Generator[None]:
+    def _running(self, what: str) -> Generator[None]:
         try:
-            yield
+            with self.redirecting_cuda():
+                yield
         except (Exception, SystemExit) as error:
             raise TaskError(f"{what} raises in the task {self.spec.name}: {describe_error(error, 'task')}") from error

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import torch
 from graphs import assert_matches
-from kernelqd.evaluators.backends.gpu.disguise import Absent
-from kernelqd.evaluators.backends.gpu.interpreter import mend_interpreter
-from kernelqd.evaluators.backends.target import ARCHITECTURES
+from kernelqd.evaluators.backends.gpu.fake_device import FakeCudaDevice
+from kernelqd.evaluators.backends.triton.interpreter import patch_interpreter
+from kernelqd.evaluators.protocol.target import ARCHITECTURES
 from kernelqd.runtime import compiler, cuda_library
 from kernelqd.tasks.task import Task, settle_libraries
 
@@ -57,10 +57,10 @@ class OnHost(cuda_library.Library):
 def start():
     os.environ["TRITON_INTERPRET"] = "1"
     settle_libraries()
-    mend_interpreter()
+    patch_interpreter()
     cuda_library.Library = functools.cache(OnHost)
     torch._C._set_deterministic_algorithms(True, warn_only=True)  # Memory from torch.empty is then NaN.
-    Absent(ARCHITECTURES["sm_90"]).start("highest", graphs=False)
+    FakeCudaDevice(ARCHITECTURES["sm_90"]).start("highest")
 
 
 def check(source, spec, sizes=({},), inputs=None):

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 
 from helpers import task_text
 from kernelqd.evaluators import Evaluation, Ratio, Roofline, SearchSpace, Timing
-from kernelqd.evaluators.results import Coverage, Profile
+from kernelqd.evaluators.protocol.results import Coverage, Profile
 
 UNLOWERED = task_text("x.cumsum(1, dtype=torch.float64).float()") + "INSTRUCTIONS = 'Keep it short.'\n"
 KEY = "sk-made-up-0123456789"

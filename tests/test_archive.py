@@ -55,7 +55,7 @@ def test_what_is_stored_comes_back_and_the_grid_agrees_with_it(tmp_path_factory,
                 store.source(candidate.id) == store.transcript.call(candidate.id).reply == candidate.genes["k"] == text
             )
         right = sorted((fitness / 100, cell) for _, cell, fitness, status in rows if status == "ok")
-        assert grid.bars() == {cell: fitness for fitness, cell in right}
+        assert grid.thresholds() == {cell: fitness for fitness, cell in right}
         assert grid.elites() == store.elites() == Grid(store.candidates()).elites()
         assert store.transcript.spending().usd == len(rows) / 2
         assert store.task.sizes == {"rows": (1, 2)}

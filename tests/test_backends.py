@@ -17,16 +17,16 @@ from kernelqd.conf import Config, EvalConfig, UsageError
 from kernelqd.evaluators import Job
 from kernelqd.evaluators.backends import choose_targets, extension, load_backend, target
 from kernelqd.evaluators.backends.gpu import nsight
-from kernelqd.evaluators.backends.gpu.code import Code
-from kernelqd.evaluators.backends.target import ARCHITECTURES, Gpu, Target
+from kernelqd.evaluators.backends.gpu.kernel_info import KernelInfo
 from kernelqd.evaluators.cluster.local import LocalCluster
-from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.host.evaluator import Evaluator
+from kernelqd.evaluators.protocol.target import ARCHITECTURES, Gpu, Target
 from kernelqd.export.writing import write as write_export
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks import TaskSpec, read_task
 from kernelqd.tasks.task import Task
 from stand_in import StandIn
-from test_export import imported, shipment_of
+from test_export import bundle_of, imported
 
 EAGER = EvalConfig(["eager"])
 SOFTMAX = spec("(x * self.scale).softmax(-1)", init="self.scale = cols", sizes="rows = 3\ncols = 48\nscale = 0.5")
@@ -36,7 +36,7 @@ TRITON = "import triton\nimport triton.language as tl\nfrom triton.language.extr
 
 def evaluated(task, source, backend, arch=None):
     with Evaluator(task, EAGER, choose_targets(backend, arch)[0]) as evaluator:
-        return evaluator.evaluate(Job(source, bars={}))
+        return evaluator.evaluate(Job(source, "search"))
 
 
 @pytest.fixture(scope="module", params=["cpp", "triton", "cuda"])
@@ -52,12 +52,12 @@ def example(evaluator):
 
 
 def test_builds_travel_as_bytes_and_are_not_made_again(evaluator, example, monkeypatch):
-    built = pickle.loads(pickle.dumps(evaluator.pack(example, evaluator.build(example))))
+    built = pickle.loads(pickle.dumps(evaluator.pack(example, evaluator.builder.build(example))))
     for unit in built.units:
         load_backend(evaluator.target).artefact(unit).unlink()
     with monkeypatch.context() as patch:
         patch.setattr("kernelqd.evaluators.builder.Process", None)
-        assert evaluator.judge(Job(example, bars={}), built).fitness
+        assert evaluator.measure(Job(example, "search"), built).fitness
     if evaluator.target.backend == "triton":  # Its cache must find the files at their new place.
         (group,) = (data for name, data in built.parcel.workshop.items() if "__grp__" in name)
         named = {path.removeprefix("<workshop>/") for path in json.loads(group)["child_paths"].values()}
@@ -65,12 +65,12 @@ def test_builds_travel_as_bytes_and_are_not_made_again(evaluator, example, monke
 
 
 def test_the_example_is_built_checked_described_and_tunable(evaluator, example):
-    evaluation = evaluator.evaluate(Job(example, bars={}))
+    evaluation = evaluator.evaluate(Job(example, "search"))
     is_timed = evaluator.target.backend == "cpp"
     assert evaluation.status == ("ok" if is_timed else "unmeasured"), evaluation.reason
     assert (evaluation.speedup is not None) == is_timed
     assert (evaluation.profile.launches, evaluation.cell[1]) == (("softmax",), 3)
-    assert len(evaluator.search_space(example)) >= 3
+    assert len(evaluator.builder.search_space(example)) >= 3
     assert evaluation.hardware in evaluator.describe_hardware()
     if not is_timed:
         assert re.search(
@@ -81,11 +81,11 @@ def test_the_example_is_built_checked_described_and_tunable(evaluator, example):
 
 
 def test_faults_get_their_statuses(evaluator, example):
-    broken = evaluator.evaluate(Job(example.replace("exp(", "nonesuch("), bars={}))
+    broken = evaluator.evaluate(Job(example.replace("exp(", "nonesuch("), "search"))
     assert broken.status == "compile_error"
     assert "nonesuch" in broken.reason
     for change, status in [("return y[1:]", "wrong"), ("return y.nonesuch", "runtime_error")]:
-        assert evaluator.evaluate(Job(example.replace("return y\n", f"{change}\n"), bars={})).status == status
+        assert evaluator.evaluate(Job(example.replace("return y\n", f"{change}\n"), "search")).status == status
 
 
 def test_a_kernel_that_cannot_launch_is_refused_by_its_build(evaluator, example):
@@ -95,7 +95,7 @@ def test_a_kernel_that_cannot_launch_is_refused_by_its_build(evaluator, example)
         "cuda": {'PARAMS["THREADS"]]': 'PARAMS["THREADS"], 240000]', ', PARAMS["THREADS"]]': ", 2048]"},
     }
     for old, new in changes[evaluator.target.backend].items():
-        refusal = evaluator.build(example.replace(old, new))
+        refusal = evaluator.builder.build(example.replace(old, new))
         assert refusal.status == "compile_error"
         assert "softmax cannot launch on sm_90: it needs" in refusal.reason
 
@@ -129,7 +129,7 @@ def test_what_only_a_real_gpu_could_answer_is_not_held_against_a_kernel():
     asks = "n = torch.cuda.get_device_properties(0).L2_cache_size\nreturn x * 2"
     moves = "return x.to(0) * torch.full((), 2.0, device=torch.cuda.current_device()).cuda()"
     with Evaluator(spec("x * 2"), EAGER, choose_targets("cuda")[0]) as evaluator:
-        excused, checked = (evaluator.evaluate(Job(kernel(body))) for body in (asks, moves))
+        excused, checked = (evaluator.evaluate(Job(kernel(body), "confirm")) for body in (asks, moves))
     assert (excused.status, "asks the GPU for its L2_cache_size" in excused.reason) == ("unmeasured", True)
     assert (checked.status, "right values on the CPU" in checked.reason) == ("unmeasured", True), checked.reason
 
@@ -137,7 +137,7 @@ def test_what_only_a_real_gpu_could_answer_is_not_held_against_a_kernel():
 def test_the_processes_that_a_triton_kernel_starts_are_counted_and_end_with_it():
     top = "import subprocess, time\nfor _ in range(200):\n    subprocess.run('sleep 77 &', shell=True)\ntime.sleep(5)\n"
     with Evaluator(spec("x * 2"), EAGER, choose_targets("triton")[0]) as evaluator:
-        refusal = evaluator.build(kernel("x * 2", top=top))
+        refusal = evaluator.builder.build(kernel("x * 2", top=top))
         assert (refusal.status, "threads" in refusal.reason) == ("rejected", True)
         assert eventually(lambda: not any(b"sleep\x0077" in command(each) for each in Path("/proc").glob("[0-9]*")))
 
@@ -172,8 +172,8 @@ def test_the_interpreter_is_mended_or_excused():
         "tl.inline_asm_elementwise('tanh.approx.f32 $0, $1;', '=f,f', [(v * v).to(tl.float32)], tl.float32, True, 1)"
     )
     with Evaluator(task, EAGER, choose_targets("triton")[0]) as evaluator:
-        right = evaluator.evaluate(Job(triton_kernel("libdevice.tanh((v * v).to(tl.float32))", tuned)))
-        excused = evaluator.evaluate(Job(triton_kernel(assembly)))
+        right = evaluator.evaluate(Job(triton_kernel("libdevice.tanh((v * v).to(tl.float32))", tuned), "confirm"))
+        excused = evaluator.evaluate(Job(triton_kernel(assembly), "confirm"))
     assert (right.status, right.profile and right.profile.launches) == ("unmeasured", ("f",)), right.reason
     assert "not checked:" not in right.reason
     assert (excused.status, excused.coverage) == ("unmeasured", None)
@@ -186,8 +186,8 @@ def test_load_inline_is_built_for_the_target():
     top = "from torch.utils.cpp_extension import load_inline\n"
     top += f"own = load_inline('own', '', {source!r}, functions=['run'], verbose=True, no_implicit_headers=True)\n"
     with Evaluator(spec("x * 2"), EAGER, choose_targets(source=top)[0]) as evaluator:
-        right = evaluator.evaluate(Job(kernel("own.run(x)", top=top)))
-        broken = evaluator.evaluate(Job(kernel("own.run(x)", top=top.replace("float4", "nonesuch"))))
+        right = evaluator.evaluate(Job(kernel("own.run(x)", top=top), "confirm"))
+        broken = evaluator.evaluate(Job(kernel("own.run(x)", top=top.replace("float4", "nonesuch")), "confirm"))
     assert (right.status, right.profile and right.profile.launches) == ("unmeasured", ("run",)), right.reason
     assert re.search(r"[1-9]\d* registers", right.profile.feedback[0])
     assert (broken.status, "nonesuch" in broken.reason) == ("compile_error", True)
@@ -222,7 +222,7 @@ def test_an_unmeasured_search_shows_no_speed_and_is_measured_when_resumed_with_a
 @pytest.mark.parametrize("backend", ["triton", "cuda"])
 def test_an_exported_gpu_kernel_falls_back_on_the_cpu(backend, tmp_path):
     source = Structures(Task(SOFTMAX), choose_targets(backend)[0]).seeds()[0].source
-    write_export(shipment_of(Task(SOFTMAX), f"fast_{backend}", source, kind="gpu"), tmp_path)
+    write_export(bundle_of(Task(SOFTMAX), f"fast_{backend}", source, kind="gpu"), tmp_path)
     (x,) = Task(SOFTMAX).inputs()
     with torch.no_grad():
         assert torch.equal(imported(tmp_path, f"fast_{backend}").ModelNew(0.5)(x), (x * 0.5).softmax(-1))
@@ -251,10 +251,10 @@ def test_gpus_are_chosen(monkeypatch):
 
 def test_occupancy_is_limited_by_what_runs_out_first():
     arch = ARCHITECTURES["sm_90"]
-    assert Code([], 32, threads=256).occupancy(arch) == 1
-    assert Code([], 128, threads=256).occupancy(arch) == 0.25
-    assert Code([], 32, threads=256, dynamic_shared=100 << 10).occupancy(arch) == 0.25
-    assert "registers" in Code([], 80, threads=1024).fault(arch)
+    assert KernelInfo([], 32, threads=256).occupancy(arch) == 1
+    assert KernelInfo([], 128, threads=256).occupancy(arch) == 0.25
+    assert KernelInfo([], 32, threads=256, dynamic_shared=100 << 10).occupancy(arch) == 0.25
+    assert "registers" in KernelInfo([], 80, threads=1024).fault(arch)
 
 
 def test_nsight_computes_report_is_read():
@@ -290,7 +290,7 @@ def test_a_device_with_its_own_memory_gets_the_same_verdicts(mirrored):
     files = sorted(file for file in folder.glob("*_*.py") if not file.name.startswith("crash"))
     with Evaluator(read_task(str(folder / "task.py")), replace(EAGER, nsight=False), mirrored[0]) as evaluator:
         for file in files:
-            evaluation = evaluator.evaluate(Job(file.read_text(), bars={}))
+            evaluation = evaluator.evaluate(Job(file.read_text(), "search"))
             if file.name.startswith("nogain"):
                 assert evaluation.fitness < 2, file.name
             else:

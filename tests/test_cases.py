@@ -4,7 +4,7 @@ import pytest
 from helpers import CASES, descendants
 from kernelqd.conf import EvalConfig
 from kernelqd.evaluators import Job
-from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.tasks import read_task
 
 KERNELS = sorted(file for task in CASES.glob("*/task.py") for file in task.parent.glob("*_*.py"))
@@ -33,9 +33,9 @@ def evaluator_for():
 def test_verdict(file, evaluator_for):
     evaluator = evaluator_for(file.parent)
     before = set(descendants())
-    evaluation = evaluator.evaluate(Job(file.read_text(), bars={}))
+    evaluation = evaluator.evaluate(Job(file.read_text(), "search"))
     if file.stem.startswith("nogain") and evaluation.status == "ok" and evaluation.fitness > 1.3:
-        evaluation = evaluator.evaluate(Job(file.read_text()))  # A search's short timing is not the verdict.
+        evaluation = evaluator.evaluate(Job(file.read_text(), "confirm"))  # A search's short timing is not the verdict.
     match file.stem.partition("_")[0]:
         case "right":
             assert evaluation.status == "ok", evaluation.reason

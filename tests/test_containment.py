@@ -9,7 +9,7 @@ import pytest
 from helpers import descendants, eventually, is_alive, kernel, spec
 from kernelqd.conf import EvalConfig
 from kernelqd.evaluators import Job
-from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.evaluators.isolation import sandbox
 from kernelqd.runtime.compiler import cache_folder
 
@@ -30,7 +30,7 @@ def evaluator():
 def attempt(evaluator):
     def run(code):
         top = "import ctypes, os, pathlib, socket, subprocess, sys, threading, time\n"
-        return evaluator.evaluate(Job(kernel(f"{code}\nreturn x.relu()", top=top), bars={}))
+        return evaluator.evaluate(Job(kernel(f"{code}\nreturn x.relu()", top=top), "search"))
 
     return run
 
@@ -64,7 +64,9 @@ def test_no_keys_from_files_or_other_processes(attempt, write, bystander):
 
 def test_no_keys_through_the_compiler(evaluator, write):
     source = f'#include "{write("keys.h", SECRET)}"'
-    evaluation = evaluator.evaluate(Job(kernel("x", top=f"from kernelqd.runtime import cpp\nk = cpp({source!r})")))
+    evaluation = evaluator.evaluate(
+        Job(kernel("x", top=f"from kernelqd.runtime import cpp\nk = cpp({source!r})"), "confirm")
+    )
     assert evaluation.status == "compile_error"
     assert "Permission denied" in evaluation.reason
     assert SECRET not in evaluation.reason

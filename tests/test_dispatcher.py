@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from kernelqd.conf import ClusterConfig, RunError, UsageError
 from kernelqd.evaluators.cluster.dispatcher import Dispatcher, Gone, Worker
 from kernelqd.evaluators.cluster.nodes import Node, Survey, own_version, require_alike
-from kernelqd.evaluators.results import Built, Evaluation, Job, SearchSpace
+from kernelqd.evaluators.protocol.results import Built, Evaluation, Job, SearchSpace
 
 
 class Fleet:
@@ -94,7 +94,7 @@ def test_broken_machines_never_condemn_a_kernel():
     with contextlib.closing(Fleet(lambda name, *_: name == "broken", replaced=False)) as fleet:
         for _ in range(6):
             fleet.add("broken", 1, 1)
-        future = fleet.dispatcher.submit(Job("a"))
+        future = fleet.dispatcher.submit(Job("a", "confirm"))
         while len(fleet.log) < 6:
             time.sleep(0.01)
         fleet.add("sound", 1, 1)

@@ -13,7 +13,7 @@ from helpers import KERNELQD, descendants, eventually, is_alive, kernel, spec
 from kernelqd.archive import Proposal, Store
 from kernelqd.conf import Config, EvalConfig, RunError
 from kernelqd.evaluators import Job
-from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.search.calls import Calls
 from stand_in import measured, reply
 
@@ -115,9 +115,9 @@ def test_a_kill_from_outside_or_a_full_disk_is_not_the_kernels_fault(monkeypatch
 
     with Evaluator(spec("x + 1"), EvalConfig(["eager"])) as evaluator:
         monkeypatch.setattr(Checker, "check", killed_once)
-        assert evaluator.evaluate(Job(kernel("x + 1"), bars={})).status == "ok"
+        assert evaluator.evaluate(Job(kernel("x + 1"), "search")).status == "ok"
         suicide = kernel("os.kill(os.getpid(), 9)\nreturn x", top="import os")
-        assert evaluator.evaluate(Job(suicide, bars={})).status == "runtime_error"
+        assert evaluator.evaluate(Job(suicide, "search")).status == "runtime_error"
         monkeypatch.setattr("os.posix_fallocate", Mock(side_effect=OSError(errno.EDQUOT, "Disk quota exceeded")))
         with pytest.raises(RunError, match="is full"):
-            evaluator.evaluate(Job(kernel("x + 2"), bars={}))
+            evaluator.evaluate(Job(kernel("x + 2"), "search"))

@@ -12,8 +12,8 @@ from kernelqd.conf import EvalConfig, UsageError
 from kernelqd.evaluators import Job, cell_name
 from kernelqd.evaluators.correctness.compare import compare
 from kernelqd.evaluators.correctness.oracle import Oracle
-from kernelqd.evaluators.evaluator import Evaluator
-from kernelqd.evaluators.results import Refusal
+from kernelqd.evaluators.host.evaluator import Evaluator
+from kernelqd.evaluators.protocol.results import Refusal
 from kernelqd.evaluators.tensors import Slot, Writer
 from kernelqd.evaluators.timing import load, roofline
 from kernelqd.evaluators.timing.feed import SlidingFeed
@@ -67,7 +67,7 @@ def doubler(body=VECTOR, pragma="", name="twice", after="return y", more=""):
     ids=range(6),
 )
 def test_the_cell_comes_from_the_compiled_code_and_the_run(doubling, source, cell):
-    evaluation = doubling.evaluate(Job(source, bars={}))
+    evaluation = doubling.evaluate(Job(source, "search"))
     assert cell_name(evaluation.cell) == cell, evaluation.reason
 
 
@@ -78,7 +78,7 @@ def test_names_comments_and_unused_code_leave_the_cell_unchanged(doubling):
             for (long i = 0; i < cols; i++) {{ {VECTOR.replace("store", "stream")} }}
         }}"""
     source = doubler(name="GOMP_parallel_prefetch_barrier_dynamic", more=boast)
-    assert cell_name(doubling.evaluate(Job(source, bars={})).cell) == "vector/fused/serial"
+    assert cell_name(doubling.evaluate(Job(source, "search")).cell) == "vector/fused/serial"
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_names_comments_and_unused_code_leave_the_cell_unchanged(doubling):
     ids=range(7),
 )
 def test_a_refusal_says_why(doubling, source, status, reason):
-    evaluation = doubling.evaluate(Job(source, bars={}))
+    evaluation = doubling.evaluate(Job(source, "search"))
     assert (evaluation.status, evaluation.cell) == (status, None)
     assert reason in evaluation.reason
 
@@ -119,7 +119,7 @@ def test_the_audit_outlasts_a_burst_of_other_work(doubling, monkeypatch):
 
     monkeypatch.setattr(Race, "_batch", delayed)
     monkeypatch.setattr("kernelqd.evaluators.timing.race.AUDIT_PATIENCE", 15)
-    evaluation = doubling.evaluate(Job(kernel("x * 2")))
+    evaluation = doubling.evaluate(Job(kernel("x * 2"), "confirm"))
     assert (evaluation.status, delays) == ("ok", []), evaluation.reason
 
 
@@ -129,7 +129,7 @@ def test_peaks_that_a_kernel_beats_are_not_kept_for_the_next_run(doubling, monke
     roofline.save_peaks(peaks, file)
     monkeypatch.setattr(roofline, "peaks_file", lambda: file)
     monkeypatch.setattr(doubling._measuring, "peaks", peaks)
-    assert doubling.evaluate(Job(kernel("x * 2"), bars={})).status == "ok"
+    assert doubling.evaluate(Job(kernel("x * 2"), "search")).status == "ok"
     assert file.exists() == is_kept
 
 
@@ -144,17 +144,17 @@ def test_attention_counts_towards_the_roofline(is_causal, keys):
 def test_every_workload_is_checked_and_timed():
     task = TaskSpec("test", task_text("x * 2") + "WORKLOADS = [{'rows': 3}, {'rows': 50}]")
     with Evaluator(task, EAGER) as evaluator:
-        timings = evaluator.evaluate(Job(kernel("x + x"), bars={})).timings
+        timings = evaluator.evaluate(Job(kernel("x + x"), "search")).timings
         declining = kernel("if len(x) == 50:\n    raise NotImplementedError\nreturn x + x")
-        assert evaluator.evaluate(Job(declining, bars={})).status == "rejected"
+        assert evaluator.evaluate(Job(declining, "search")).status == "rejected"
     assert [timing.workload for timing in timings] == ["rows=3, cols=70", "rows=50, cols=70"]
 
 
 @pytest.mark.parametrize(("line", "config"), [("ALLOW_TF32 = True", {}), ("", {"tolerance": 5e-3})])
 def test_lower_precision_passes_where_it_is_allowed_and_the_baseline_may_use_it(line, config):
     with Evaluator(TaskSpec("test", task_text("x * 2") + line), EvalConfig(["eager"], **config)) as evaluator:
-        assert evaluator.evaluate(Job(kernel("x * 2.001"), bars={})).status == "ok"
-        assert evaluator.evaluate(Job(kernel("x * 2.1"), bars={})).status == "wrong"
+        assert evaluator.evaluate(Job(kernel("x * 2.001"), "search")).status == "ok"
+        assert evaluator.evaluate(Job(kernel("x * 2.1"), "search")).status == "wrong"
         assert evaluator._bench.precision == "high"
 
 
@@ -251,11 +251,11 @@ def test_a_host_that_takes_the_cores_away_during_a_timing_is_noticed(ran, stolen
 
     monkeypatch.setattr(load, "STAT", tmp_path / "stat")
     write(1000, 5000)  # What was taken earlier does not count.
-    watch = load.Watch()
+    watch = load.LoadMonitor()
     write(1000 + ran, 5000 + stolen)
     assert [f"away for {share} of" in each for each in watch.warnings(threads=2)] == [True] * bool(share)
 
 
 def test_a_system_that_does_not_tell_its_load_gives_no_warning(tmp_path, monkeypatch):
     monkeypatch.setattr(load, "STAT", tmp_path / "missing")
-    assert load.Watch().warnings(threads=2) == []
+    assert load.LoadMonitor().warnings(threads=2) == []

@@ -14,10 +14,10 @@ from helpers import kernel, spec
 from kernelqd.archive import Proposal, Store
 from kernelqd.conf import Config
 from kernelqd.evaluators import Evaluation, Ratio, Timing
-from kernelqd.evaluators.results import Coverage
+from kernelqd.evaluators.protocol.results import Coverage
+from kernelqd.export.bundle import Bundle, Kernel
 from kernelqd.export.imports import relocated
 from kernelqd.export.outlines import reads_mode, route_for
-from kernelqd.export.shipment import Kernel, Shipment
 from kernelqd.export.writing import write
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks.task import Task
@@ -26,11 +26,11 @@ from torch import nn
 X = torch.randn(19, 70, generator=torch.Generator().manual_seed(0))
 
 
-def shipment_of(task, name, source=None, kind="cpu", **more):
+def bundle_of(task, name, source=None, kind="cpu", **more):
     evaluation = Evaluation("unmeasured", coverage=Coverage(1, 1, (), 0), kind=kind)
     kernels = [Kernel("kernel", source or Structures(task).seeds()[0].source, 1, evaluation)]
     workloads, modal = {task.label: {}}, reads_mode(task.model())
-    return Shipment(name, task.spec, kernels, [route_for(task, "kernel")], workloads, "a test", modal, **more)
+    return Bundle(name, task.spec, kernels, [route_for(task, "kernel")], workloads, "a test", modal, **more)
 
 
 def imported(folder, name):
@@ -42,14 +42,14 @@ def imported(folder, name):
 
 
 @pytest.fixture(scope="module")
-def shipment():
+def bundle():
     init = "self.fc, self.drop, self.gain = nn.Linear(cols, 40), nn.Dropout(), 1.0"
-    return shipment_of(Task(spec("self.drop(F.silu(self.fc(x))) * self.gain", init=init)), "fast_fc")
+    return bundle_of(Task(spec("self.drop(F.silu(self.fc(x))) * self.gain", init=init)), "fast_fc")
 
 
 @pytest.fixture(scope="module")
-def package(shipment, tmp_path_factory):
-    write(shipment, folder := tmp_path_factory.mktemp("export"))
+def package(bundle, tmp_path_factory):
+    write(bundle, folder := tmp_path_factory.mktemp("export"))
     return imported(folder, "fast_fc")
 
 
@@ -126,8 +126,8 @@ def test_other_calls_fall_back(package, fast, caplog):
     assert caplog.text.count("fast_fc runs the PyTorch reference") == 1
 
 
-def test_any_size_runs_the_kernel_at_other_sizes_but_not_other_ranks(shipment, package, tmp_path):
-    write(replace(shipment, name="fast_any", any_size=True), tmp_path)
+def test_any_size_runs_the_kernel_at_other_sizes_but_not_other_ranks(bundle, package, tmp_path):
+    write(replace(bundle, name="fast_any", any_size=True), tmp_path)
     fast = imported(tmp_path, "fast_any").ModelNew(30).eval()
     assert_right(fast, X[:5, :30])
     assert_right(fast, X[None, :, :30], by_kernel=False)
@@ -171,8 +171,8 @@ def test_it_is_an_operator_inside_torch_compile_alone(package, fast):
         assert_right(package.ModelNew(70).eval())
 
 
-def test_with_no_compiler_it_warns_and_falls_back(shipment, tmp_path, monkeypatch, caplog):
-    write(replace(shipment, name="fast_bare"), tmp_path)
+def test_with_no_compiler_it_warns_and_falls_back(bundle, tmp_path, monkeypatch, caplog):
+    write(replace(bundle, name="fast_bare"), tmp_path)
     monkeypatch.setenv("CXX", "absent++")
     assert_right(imported(tmp_path, "fast_bare").ModelNew(70).eval(), by_kernel=False)
     assert "CXX names absent++" in caplog.text

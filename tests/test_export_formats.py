@@ -23,10 +23,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from kernelqd.conf import UsageError
 from kernelqd.evaluators import Evaluation
+from kernelqd.export.bundle import Bundle, Kernel
 from kernelqd.export.formats import flashinfer, gpumode, kernelbench, kernels
 from kernelqd.export.formats.single_file import literal
 from kernelqd.export.outlines import reads_mode, route_for
-from kernelqd.export.shipment import Kernel, Shipment
 from kernelqd.export.writing import write
 from kernelqd.tasks.stored import WEIGHTS, Stored
 from kernelqd.tasks.task import Task
@@ -69,7 +69,7 @@ X, W = torch.linspace(-1, 1, 24).view(3, 8), torch.linspace(1, 2, 8)
 
 def shipped(task=FUNCTION, source=FUNCTION_KERNEL, kind="cpu", hardware="a CPU", name="fast_encoding", **origin):
     task = Task(replace(task, origin=origin))
-    return Shipment(
+    return Bundle(
         name,
         task.spec,
         [Kernel("kernel", source, 7, Evaluation("unmeasured", hardware=hardware, kind=kind))],
@@ -85,12 +85,12 @@ def on_gpu(top, hardware="sm_90, with no device", **origin):
     return shipped(source=kernel("x", "x, w", top=top), kind="gpu", hardware=hardware, **origin)
 
 
-def steps(form, shipment):
-    return "\n".join(form.next_steps(shipment, Path("/my exports")))
+def steps(form, bundle):
+    return "\n".join(form.next_steps(bundle, Path("/my exports")))
 
 
-def only_file(form, shipment):
-    [text] = form.files(shipment).values()
+def only_file(form, bundle):
+    [text] = form.files(bundle).values()
     return text
 
 
@@ -150,8 +150,8 @@ def test_kernelbench_takes_a_triton_file_past_its_static_check_or_is_said_not_to
     assert steps(kernelbench, triton).endswith(
         "'kernel_src_path=/my exports/fast_encoding.py' backend=triton precision=fp32"
     )
-    for shipment in (on_gpu(TRITON + "class Unused:\n    pass\n"), on_gpu(CUDA)):
-        assert "check_kernel=False" in steps(kernelbench, shipment)
+    for bundle in (on_gpu(TRITON + "class Unused:\n    pass\n"), on_gpu(CUDA)):
+        assert "check_kernel=False" in steps(kernelbench, bundle)
 
 
 @pytest.mark.parametrize(
@@ -229,9 +229,9 @@ def unpacked(solution, folder):
     ],
 )
 def test_a_json_solution_runs_at_other_sizes_too(origin, package, fields, tmp_path, monkeypatch):
-    def solution_of(shipment):
-        task = replace(shipment.spec, origin={"format": origin, "name": "scale_h8"})
-        return json.loads(only_file(flashinfer, replace(shipment, spec=task)))
+    def solution_of(bundle):
+        task = replace(bundle.spec, origin={"format": origin, "name": "scale_h8"})
+        return json.loads(only_file(flashinfer, replace(bundle, spec=task)))
 
     assert fields.items() <= solution_of(on_gpu(TRITON))["spec"].items()
     solution = solution_of(shipped())

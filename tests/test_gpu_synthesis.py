@@ -11,7 +11,7 @@ import pytest
 import torch
 from graphs import CUBE, LABELS, TASKS, random_task, random_walk
 from helpers import spec
-from kernelqd.evaluators.backends.target import ARCHITECTURES, Target
+from kernelqd.evaluators.protocol.target import ARCHITECTURES, Target
 from kernelqd.mutators.params import read_params, with_params
 from kernelqd.mutators.synthesis import Structures, gpu
 from kernelqd.mutators.synthesis.gpu.schedule import GpuSchedule

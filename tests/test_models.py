@@ -11,8 +11,8 @@ import pytest
 from fake_llm import Failure, FakeLlm
 from kernelqd.archive import Call
 from kernelqd.conf import LlmConfig, RunError, UsageError
+from kernelqd.mutators.llm.connection import connect
 from kernelqd.mutators.llm.edits import Unusable
-from kernelqd.mutators.llm.models import connect
 from kernelqd.mutators.llm.reply import kernel_in
 
 FILE = "import torch\n\n\nclass ModelNew:\n    pass\n"

@@ -136,7 +136,7 @@ def test_the_plan_survives_a_resume_exactly(search, cli, monkeypatch):
         planner = loop._selection._planner
         evidence = {n: (each.stale, each.measured, each.attempts) for n, each in planner.plan.evidence.items()}
         live = planner.plan.live("llm")
-        outlooks = [pytest.approx(planner._outlook(each, loop._selection.grid.bars())) for each in live]
+        outlooks = [pytest.approx(planner._outlook(each, loop._selection.grid.thresholds())) for each in live]
         return dict(planner.plan.strategies), {n: each for n, each in evidence.items() if each[2]}, outlooks
 
     def stopping(self, go_on=Loop._go_on):

@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT
 from kernelqd.conf import EvalConfig
 from kernelqd.evaluators import Job
-from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.mutators.llm.guidance import first_variant, variant_in
 from kernelqd.mutators.llm.reply import diagnosis_in, kernel_in, summary_of
 from kernelqd.runtime.compiler import cpu_facts
@@ -30,7 +30,7 @@ def test_a_kernel_is_read_and_is_right(task, sizes):
     if "avx512dq" not in cpu_facts().get("flags", ""):
         pytest.skip("the kernel needs AVX-512")
     with Evaluator(read_task(str(task), sizes), EvalConfig(["eager"])) as evaluator:
-        evaluation = evaluator.evaluate(Job(source, bars={}))
+        evaluation = evaluator.evaluate(Job(source, "search"))
     assert evaluation.status == "ok", evaluation.reason
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kernelqd.archive import Variant
-from kernelqd.evaluators.identity import source_digest
+from kernelqd.evaluators.build.identity import source_digest
 from kernelqd.mutators.llm.edits import Unusable, apply_edits
 from kernelqd.mutators.llm.guidance import first_variant, variant_in
 from kernelqd.mutators.llm.reply import kernel_in, summary_of

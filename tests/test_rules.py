@@ -12,13 +12,13 @@ from kernelqd.archive import Proposal, Store
 from kernelqd.archive.memory import Lesson, Memory, Situation
 from kernelqd.conf import BudgetConfig, Config, MemoryConfig
 from kernelqd.evaluators import Roofline, SearchSpace
-from kernelqd.evaluators.backends.target import Target
+from kernelqd.evaluators.protocol.target import Target
 from kernelqd.mutators.params import read_params
 from kernelqd.mutators.surrogate import Surrogate, traits_of
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.mutators.tuner import Tuner
-from kernelqd.search.assembly import Parts
 from kernelqd.search.budget import Budget
+from kernelqd.search.components import Components
 from kernelqd.search.loop import Loop
 from kernelqd.tasks.task import Task
 from stand_in import measured
@@ -61,7 +61,7 @@ def searched(folder, structures, landscape, evaluations, memory=None):
     config = replace(config, search=replace(config.search, plan_share=1))
     with Store.create(folder, config, TASK) as store:
         store.set(hardware="none")
-        parts = Parts(store, config, landscape, structures, None, print)
+        parts = Components(store, config, landscape, structures, None, print)
         Loop(store, landscape, parts.selection, Budget(config.budget, store), None, landscape).search()
         parts.remember()
     return landscape.tried

@@ -11,15 +11,15 @@ import pytest
 import torch
 from graphs import CUBE, LABELS, PAIR, TASKS, assert_generic, assert_matches, loaded, random_task, random_walk
 from helpers import spec, task_text
-from kernelqd.evaluators.backends.machine_code import Traits, read_traits
+from kernelqd.evaluators.backends.cpp.machine_code import Traits, read_traits
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.mutators.synthesis.constructor import reference_as_kernel
 from kernelqd.mutators.synthesis.cpp import print_module
 from kernelqd.mutators.synthesis.cpp.schedule import CppSchedule
 from kernelqd.mutators.synthesis.fuse import fuse
-from kernelqd.mutators.synthesis.graph import NotLowered
 from kernelqd.mutators.synthesis.kernel import Kernel
 from kernelqd.mutators.synthesis.lower import Reading
+from kernelqd.mutators.synthesis.values import NotLowered
 from kernelqd.runtime import compiler
 from kernelqd.tasks import TaskSpec, builtin_tasks, read_task
 from kernelqd.tasks.modules import run_module

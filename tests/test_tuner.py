@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kernelqd.archive import Proposal, Store
 from kernelqd.conf import Config, EvalConfig
-from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.mutators.params import read_params, with_params
 from kernelqd.mutators.tuner import Tuner
 
@@ -31,7 +31,7 @@ def test_rewriting_params_changes_nothing_else(params):
 def test_every_allowed_setting_is_tried_once(tmp_path):
     task = spec("x + 1")
     with Store.create(tmp_path, Config(), task) as store, Evaluator(task, EvalConfig(["eager"])) as evaluator:
-        tuner, rng = Tuner(store, evaluator.search_space), np.random.default_rng(0)
+        tuner, rng = Tuner(store, evaluator.builder.search_space), np.random.default_rng(0)
         parent = store.add_candidate(Proposal(KERNEL, "start"))
         tried = [(1, 8)]
         while proposal := tuner.ask(parent, rng):

@@ -16,7 +16,7 @@ import numpy as np
 from kernelqd.archive.memory import Memory
 from kernelqd.conf import SearchConfig
 from kernelqd.conf.compose import compose
-from kernelqd.search.finals import FINALISTS
+from kernelqd.search.confirmation import FINALISTS
 from replay import SCRATCH, Draw, Table, greedy_search, product_search, random_search
 from table import TASKS
 

@@ -11,8 +11,8 @@ from dataclasses import asdict, replace
 
 from kernelqd.conf import EvalConfig
 from kernelqd.evaluators import Job, cell_name
-from kernelqd.evaluators.evaluator import Evaluator
-from kernelqd.evaluators.results import Built
+from kernelqd.evaluators.host.evaluator import Evaluator
+from kernelqd.evaluators.protocol.results import Built
 from kernelqd.mutators.params import read_params, with_params
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks.task import Task
@@ -28,7 +28,7 @@ Rows = dict[tuple[str, str], Row]
 def kernels(task: Task, evaluator: Evaluator) -> dict[tuple[str, str], str]:
     found = {}
     for structure, source in sources(Structures(task)).items():
-        allowed = list(evaluator.search_space(source))
+        allowed = list(evaluator.builder.search_space(source))
         for setting in filter(allowed.__contains__, settings(read_params(source))):
             found[structure, spelled(setting)] = with_params(source, setting)
     return found
@@ -53,7 +53,7 @@ def record(name: str) -> None:
             print(f"{name}: {len(rows)} of {len(files)}", flush=True)
         while contenders := unsettled(rows):
             for key in contenders:
-                again = measure(evaluator, files[key], evaluator.build(files[key]))
+                again = measure(evaluator, files[key], evaluator.builder.build(files[key]))
                 for twin in [each for each, row in rows.items() if row.program == rows[key].program]:
                     rows[twin] = replace(rows[twin], speedups=f"{rows[twin].speedups} {again.speedups}")
             write_rows(name, rows)
@@ -72,7 +72,7 @@ def unsettled(rows: Rows) -> list[tuple[str, str]]:
 
 
 def measure(evaluator: Evaluator, source: str, built: Built) -> Row:
-    result = evaluator.judge(Job(source, bars={}), built)
+    result = evaluator.measure(Job(source, "search"), built)
     assert result.cell, result.reason
     timing = result.timings[0]
     figures = f"{result.fitness:.3f}", round(timing.seconds["kernel"] * 1e6, 1), round(timing.bound_share, 3)

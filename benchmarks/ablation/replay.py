@@ -16,12 +16,12 @@ import numpy as np
 from kernelqd.archive import Candidate, Store
 from kernelqd.conf import BudgetConfig, Config, MemoryConfig, SearchConfig
 from kernelqd.evaluators import AXES, Evaluation, Job, Ratio, Roofline, SearchSpace, Timing
-from kernelqd.evaluators.backends.target import Target
+from kernelqd.evaluators.protocol.target import Target
 from kernelqd.mutators.params import read_params, with_params
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.mutators.synthesis.cpp.schedule import CppSchedule
-from kernelqd.search.assembly import Parts
 from kernelqd.search.budget import Budget
+from kernelqd.search.components import Components
 from kernelqd.search.loop import Loop
 from kernelqd.tasks.task import Task
 from table import Row, read_machine, read_rows, schedules, sources, spelled, task_spec
@@ -145,7 +145,7 @@ def product_search(table: Table, seed: int, evaluations: int, search: SearchConf
     with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, Store.create(Path(folder), config, table.spec) as store:
         store.set(hardware=table.hardware)
         watcher = Watcher(table, store)
-        parts = Parts(store, config, table, table.structures, None, watcher.note)
+        parts = Components(store, config, table, table.structures, None, watcher.note)
         Loop(store, table, parts.selection, Budget(config.budget, store), None, watcher).search()
         parts.remember()
     return watcher.draws

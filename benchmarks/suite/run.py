@@ -22,8 +22,8 @@ from kernelqd.archive import Store
 from kernelqd.cli.main import run
 from kernelqd.conf import EvalConfig, UsageError
 from kernelqd.evaluators import Job
-from kernelqd.evaluators.evaluator import Evaluator
-from kernelqd.evaluators.isolation.nursery import CONDITIONS
+from kernelqd.evaluators.host.evaluator import Evaluator
+from kernelqd.evaluators.isolation.worker_pool import CPU_TIMING_ENVIRONMENT
 from kernelqd.evaluators.workload import Counting
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks import builtin_tasks, read_task
@@ -125,7 +125,10 @@ def main() -> None:
         "--only", choices=["searches", "checks"], help="checks time nothing, so they can run beside other work"
     )
     args = parser.parse_args()
-    if not (pinned := {k: v for k, v in CONDITIONS.items() if k.startswith("MALLOC")}).items() <= os.environ.items():
+    if (
+        not (pinned := {k: v for k, v in CPU_TIMING_ENVIRONMENT.items() if k.startswith("MALLOC")}).items()
+        <= os.environ.items()
+    ):
         os.execve(
             sys.executable, [sys.executable, *sys.argv], os.environ | pinned
         )  # Or page faults decide what is slow.

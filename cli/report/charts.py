@@ -14,6 +14,7 @@ Spent = Literal["evaluations", "minutes", "usd"]
 
 # Each is legible on white and on black. Green is kept for what was confirmed.
 SEARCH, CONFIRMED, QUIET, MARKED = "#3d85e0", "#14a06b", "#8b95a3", "#e08a2e"
+BASELINE_COLOURS = QUIET, MARKED, "#c2503c", "#9563d6"  # In the order of their names.
 MOST_POINTS = 1500  # Drawing more would take seconds, or WebGL, which needs a policy that allows `eval`.
 SPENT_TITLES: dict[Spent, str] = {"evaluations": "evaluations", "minutes": "minutes", "usd": "dollars for LLM calls"}
 

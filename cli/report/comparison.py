@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..describe import BASELINE_NAMES
+from ...evaluators import BASELINE_NAMES
 from ..standings import Standing
 from . import charts
 from .charts import Figure, Spent, label
@@ -48,8 +48,9 @@ class Group:
         confirmed = [(name, run, run.best) for name, run in self.runs if run.best and run.best.is_confirmed]
         if len(confirmed) < 2:
             return None
-        traces, apart = [], 0.15 * (len(self.baselines) - 1)
-        for baseline, colour, shift in (("eager", charts.CONFIRMED, -apart), ("compile", charts.MARKED, apart)):
+        traces, colours = [], dict(zip(BASELINE_NAMES, charts.BASELINE_COLOURS, strict=True), eager=charts.CONFIRMED)
+        for place, baseline in enumerate(self.baselines):
+            colour, shift = colours[baseline], 0.6 * ((place + 0.5) / len(self.baselines) - 0.5)
             ratios = [(row, best.evaluation.ratio(baseline)) for row, (_, _, best) in enumerate(confirmed)]
             ratios = {row: ratio for row, ratio in ratios if ratio}
             below, above = ([abs(getattr(r, end) - r.median) for r in ratios.values()] for end in ("low", "high"))

@@ -1,11 +1,11 @@
-"""How near the best kernel and PyTorch come to the machine's peaks. All three were timed in one measurement."""
+"""How near the best kernel and PyTorch come to the machine's peaks. All were timed in one measurement."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...evaluators import Timing
-from ..describe import BASELINE_NAMES, duration
-from .charts import CONFIRMED, MARKED, QUIET, SEARCH, Figure, axis, figure, label, rule, trace
+from ...evaluators import BASELINE_NAMES, Timing
+from ..describe import duration
+from .charts import BASELINE_COLOURS, CONFIRMED, QUIET, SEARCH, Figure, axis, figure, label, rule, trace
 from .run import Run
 
 
@@ -60,7 +60,7 @@ def _sides(run: Run) -> Iterator[tuple[str, str, str]]:
     assert run.best
     how, colour = ("confirmed", CONFIRMED) if run.best.is_confirmed else ("unconfirmed", SEARCH)
     yield "kernel", f"#{run.best.candidate.id}, {how}", colour
-    yield from zip(BASELINE_NAMES, BASELINE_NAMES.values(), (QUIET, MARKED), strict=True)
+    yield from zip(BASELINE_NAMES, BASELINE_NAMES.values(), BASELINE_COLOURS, strict=True)
 
 
 def _rate(timing: Timing, side: str, roof: Mapping[str, Any] | None) -> str:

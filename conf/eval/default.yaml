@@ -1,4 +1,5 @@
-baselines: [eager, compile]   # Timed beside each candidate. Eager ranks the candidates, so it is always timed.
+baselines: [eager, compile]   # Timed beside each candidate; autotune is torch.compile's max-autotune. Eager is always timed.
+against: null                 # An expert's kernel file, to be timed beside them.
 timeout: null                 # Seconds that a candidate may run in all. null: 300 reference calls, at least 20 s; 120 s for a GPU.
 memory_gb: null               # Memory that a candidate may use. null: half of the machine's.
 tolerance: null               # Allow this relative error, where it is more than rounding explains.

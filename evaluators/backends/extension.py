@@ -18,11 +18,13 @@ from typing import Any
 import torch
 
 from ...runtime import compiler
-from . import Launch, Presence, Unchecked, Unit
-from .target import Architecture
+from ..protocol.jobs import Unit
+from ..protocol.messages import Launch
+from ..protocol.target import Architecture
+from .interface import DeviceRequired, WorkerContext
 
 NAME = "kernelqd_extension"
-EVERY = "*"  # In the facts of a build, the name that stands for all its functions. Which one runs is not seen.
+ANY_FUNCTION = "*"  # In the facts of a build, the name that stands for all its functions. Which one runs is not seen.
 # Its parameters in order, and those of them that say nothing about what is built.
 _PARAMETERS = "name cpp_sources cuda_sources sycl_sources functions extra_cflags extra_cuda_cflags".split()
 _IGNORED = {"name", "build_directory", "verbose", "keep_intermediates", "use_pch"}
@@ -32,7 +34,7 @@ def is_extension(unit: Unit) -> bool:
     return isinstance(unit, dict) and isinstance(unit.get("load_inline"), dict)
 
 
-def artefact(unit: Unit, arch: Architecture | None) -> Path:
+def cache_file(unit: Unit, arch: Architecture | None) -> Path:
     nvcc = find_nvcc()
     toolchain = [torch.__version__, sys.version, compiler.Unit("").key, nvcc and [str(nvcc), nvcc.stat().st_mtime_ns]]
     identity = json.dumps([unit, arch and arch.name, toolchain])
@@ -40,10 +42,10 @@ def artefact(unit: Unit, arch: Architecture | None) -> Path:
 
 
 def readable() -> list[Path]:
-    programs = [each.resolve() for each in (_find_ninja(), find_nvcc()) if each]
+    programs = [program.resolve() for program in (_find_ninja(), find_nvcc()) if program]
     homes = [nvcc.resolve().parents[1]] if (nvcc := find_nvcc()) else []  # It might be a user's home folder.
     toolkit = [
-        each for home in homes for name in ("bin", "include", "lib*", "nvvm", "targets") for each in home.glob(name)
+        path for home in homes for name in ("bin", "include", "lib*", "nvvm", "targets") for path in home.glob(name)
     ]
     return [Path(sysconfig.get_path("include")), *programs, *toolkit]
 
@@ -66,7 +68,7 @@ def build(unit: Unit, scratch: Path, arch: Architecture | None) -> tuple[Path, l
     if arch and nvcc and given.get("cuda_sources") and not torch.version.cuda:
         sources = [given["cuda_sources"]] if isinstance(given["cuda_sources"], str) else given["cuda_sources"]
         headers = [] if given.get("no_implicit_headers") else ["torch/types.h", "cuda.h", "cuda_runtime.h"]
-        (scratch / "cuda.cu").write_text("\n".join([*(f"#include <{each}>" for each in headers), *sources]))
+        (scratch / "cuda.cu").write_text("\n".join([*(f"#include <{name}>" for name in headers), *sources]))
         folders = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
         flags += [*cpp_extension.COMMON_NVCC_FLAGS, "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE", *(f"-I{f}" for f in folders)]
         target = [] if any("arch" in flag for flag in flags) else [f"-arch={arch.name}"]
@@ -95,13 +97,13 @@ def _run_ninja_file(folder: Path) -> None:
         compiler.run(["/bin/sh", "-c", command], folder)
 
 
-def attach(presence: Presence) -> None:
+def attach(context: WorkerContext) -> None:
     """Stands in for all of `torch.utils.cpp_extension`, whose other builders a candidate could not run."""
 
     def load_inline(*args: Any, **kwargs: Any) -> "_Extension":
         given = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         wanted = json.loads(json.dumps({name: value for name, value in given.items() if name not in _IGNORED}))
-        return _Extension(presence, presence.declare({"load_inline": wanted}))
+        return _Extension(context, context.declare({"load_inline": wanted}))
 
     module: Any = ModuleType("torch.utils.cpp_extension")
     module.load_inline, module.CUDA_HOME, module.ROCM_HOME = load_inline, None, None
@@ -109,25 +111,25 @@ def attach(presence: Presence) -> None:
 
 
 class _Extension:
-    def __init__(self, presence: Presence, unit: int) -> None:
-        self._presence, self._unit = presence, unit
+    def __init__(self, context: WorkerContext, unit: int) -> None:
+        self._context, self._unit = context, unit
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
             raise AttributeError(name)
-        presence = self._presence
-        real: Any = getattr(self._module, name) if presence.role == "run" else None
+        context = self._context
+        real: Any = getattr(self._module, name) if context.role == "run" else None
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            if presence.launches is None and real:
+            if real and not context.is_tracing:
                 return real(*args, **kwargs)
             started = time.perf_counter()
             result = real and real(*args, **kwargs)
-            presence.device.synchronize()
-            if presence.launches is not None:
-                presence.launches.append(Launch(self._unit, name, time.perf_counter() - started))
+            context.device.synchronize()
+            if context.is_tracing:
+                context.launches.append(Launch(self._unit, name, time.perf_counter() - started))
             if not real:
-                raise Unchecked("an extension's functions cannot run without a GPU")
+                raise DeviceRequired("an extension's functions cannot run without a GPU")
             return result
 
         self.__dict__[name] = call
@@ -135,7 +137,7 @@ class _Extension:
 
     @functools.cached_property
     def _module(self) -> ModuleType:
-        binary = self._presence.request_build(self._presence.units[self._unit])
+        binary = self._context.request_build(self._context.units[self._unit])
         spec: Any = importlib.util.spec_from_file_location(NAME, binary)
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
         return module

@@ -1,47 +1,17 @@
-"""Where evaluations run. The search sees only the Cluster protocol.
+"""Where evaluations run. The search sees only the `interface`.
 
-local        this machine
-on_ray       a Ray cluster: the `census` says which of its `nodes` suit, and these get `actors` that run a `station`
-dispatcher   which station does what, and what happens when one is lost
-connection   joining a Ray cluster, or starting a private one under a `keeper`
+local, on_ray     the two clusters. Each starts a `service` for every device and for spare cores
+dispatcher        which service takes which of the `requests`, and what happens when one is lost
+service_process   a service for one of this machine's GPUs
+resources, nodes  which of a Ray cluster's nodes suit a run, and `actors` on them
+connection        joining a Ray cluster, or starting a `private_ray`
 """
-
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import TYPE_CHECKING, Protocol
 
 from ...conf import Config
 from ...tasks import TaskSpec
-from ..results import Evaluation, Job, Roofline, SearchSpace
+from .interface import Cluster, Note
 
-if TYPE_CHECKING:
-    from ..backends.target import Target
-
-Note = Callable[[str], None]  # Tells the user something, from any thread.
-
-
-class Cluster(Protocol):
-    target: "Target"  # That of any one of its devices.
-    hardware: str
-
-    @property
-    def capacity(self) -> int:
-        """How many jobs keep it busy. It may change as a run goes."""
-        ...
-
-    def submit(self, job: Job) -> Future[Evaluation]:
-        """The future fails only for a fault of the machines, never for one of the kernel."""
-        ...
-
-    def search_space(self, source: str) -> SearchSpace: ...
-
-    def describe_hardware(self) -> str: ...
-
-    def rooflines(self) -> list[Roofline]: ...
-
-    def close(self) -> None:
-        """Ends every process, and abandons the jobs that are not done."""
-        ...
+__all__ = ["Cluster", "Note", "open_cluster"]
 
 
 def open_cluster(spec: TaskSpec, config: Config, note: Note) -> Cluster:
@@ -50,10 +20,6 @@ def open_cluster(spec: TaskSpec, config: Config, note: Note) -> Cluster:
         from .on_ray import RayCluster
 
         return RayCluster(spec, config, note)
-    from ..backends import choose_targets
-    from .local import LocalCluster, warnings_about
+    from .local import LocalCluster
 
-    targets = choose_targets(config.backend, config.arch, config.cluster.gpus)
-    for text in warnings_about(targets):
-        note(text)
-    return LocalCluster(spec, config, targets)
+    return LocalCluster(spec, config, note)

@@ -14,12 +14,16 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Generator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ...conf import ClusterConfig, RunError, UsageError
 from ...runtime.compiler import cache_folder
-from ..isolation.nursery import harmless_environment
+from ..backends.gpu.discovery import chosen_gpus, visibility
+from ..isolation.worker_pool import environment_without_secrets
 
 PRIVATE_ADDRESS = "KERNELQD_PRIVATE_RAY"  # Set while a private Ray is up, so that a sweep's runs share it.
 REACH_SECONDS = 5
@@ -41,8 +45,8 @@ def private_ray(gpus: list[int] | None = None, **resources: Any) -> Generator[st
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # Without it, Ray asks the clouds' metadata services.
     shared = _PRIVATE | {"RAY_AUTH_TOKEN": _token()}
     with tempfile.TemporaryFile("w+") as log:
-        keeper = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.keeper", home, json.dumps(_resources(gpus) | resources)],
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.private_ray", home, json.dumps(_resources(gpus) | resources)],
             env=_node_environment(home, gpus) | shared,
             cwd=home,
             stdin=subprocess.PIPE,
@@ -51,25 +55,35 @@ def private_ray(gpus: list[int] | None = None, **resources: Any) -> Generator[st
             text=True,
             start_new_session=True,
         )
-        with keeper:  # Leaving closes its stdin, and waits.
-            assert keeper.stdout
-            if not (address := next((line.strip() for line in keeper.stdout if line.startswith("127.")), None)):
+        with process:  # Leaving closes its stdin, and waits.
+            assert process.stdout
+            if not (address := next((line.strip() for line in process.stdout if line.startswith("127.")), None)):
                 log.seek(0)
                 raise RunError(f"A private Ray could not be started: {log.read()[-600:].strip()}")
             with _environment(shared | {PRIVATE_ADDRESS: address}):
                 yield address
 
 
+def with_address(config: ClusterConfig) -> ClusterConfig:
+    """That of RAY_ADDRESS, unless the options name a cluster or this machine's GPUs. Raises UsageError."""
+    if config.address or config.gpus or (address := os.environ.get("RAY_ADDRESS", "")) in ("", "local"):
+        return config
+    try:
+        return replace(config, address=address)
+    except UsageError as error:
+        raise UsageError(f"RAY_ADDRESS is {address}, and stands for cluster.address. {error}") from None
+
+
 @contextlib.contextmanager
 def connected(config: ClusterConfig) -> Generator[None]:
     """Ray may be imported only inside. Raises UsageError and RunError."""
+    config = with_address(config)
     with contextlib.ExitStack() as stack:
         if config.address:
-            _require_reachable(config.address)
+            require_reachable(config.address)
         address = config.address or stack.enter_context(private_ray(config.gpus))
-        os.environ.setdefault(
-            "RAY_ENABLE_AUTO_CONNECT", "0"
-        )  # Or a call after the end would start Ray with its defaults.
+        # Or a call after the end would start Ray with its defaults.
+        os.environ.setdefault("RAY_ENABLE_AUTO_CONNECT", "0")
         import ray
         from ray.exceptions import RayError
 
@@ -82,7 +96,7 @@ def connected(config: ClusterConfig) -> Generator[None]:
         try:
             with contextlib.chdir("/"):  # Ray puts the working folder on its workers' path, where it shadows modules.
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-        except (OSError, RuntimeError, ValueError, AssertionError, RayError) as error:
+        except (OSError, ImportError, RuntimeError, ValueError, AssertionError, RayError) as error:
             raise UsageError(f"Cannot join the Ray cluster at {address}: {_advice(error)}") from None
         finally:
             with contextlib.suppress(ValueError):  # Off the main thread, Ray has left the handler alone.
@@ -103,13 +117,9 @@ def _resources(gpus: list[int] | None) -> dict[str, Any]:
 
 def _node_environment(home: Path, gpus: list[int] | None) -> dict[str, str]:
     """No keys, and what a local run would have used, though the home folder is another."""
-    import torch
-
-    from ..backends.target import chosen_gpus
-
     own = {"HOME": str(home), "KERNELQD_CACHE": str(cache_folder()), "PYTHONUSERBASE": site.getuserbase()}
     own |= {"OMP_NUM_THREADS": str(torch.get_num_threads()), "TMPDIR": tempfile.gettempdir()}
-    return harmless_environment() | own | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.selector for gpu in chosen_gpus(gpus))}
+    return environment_without_secrets() | own | visibility(chosen_gpus(gpus))
 
 
 @contextlib.contextmanager
@@ -124,9 +134,9 @@ def _environment(values: Mapping[str, str]) -> Generator[None]:
         os.environ.update(before)
 
 
-def _require_reachable(address: str) -> None:
+def require_reachable(address: str) -> None:
     """Ray itself would keep trying for minutes."""
-    if found := re.fullmatch(r"\[?([^\[\]/]+?)]?:(\d{1,5})", address):
+    if found := re.fullmatch(r"\[?([^\[\]/]+?)]?:(\d{1,5})", address.removeprefix("ray://")):
         try:
             socket.create_connection((found[1], int(found[2])), REACH_SECONDS).close()
         except (OSError, OverflowError, UnicodeError) as error:
@@ -138,5 +148,6 @@ def _require_reachable(address: str) -> None:
 def _advice(error: BaseException) -> str:
     said = " ".join(str(error.__cause__ or error).split())[:600]
     if "node" in said.lower() and "token" not in said.lower():
-        return f"{said} The driver must run on one of its nodes: `ray start --address=... --num-cpus=0` makes one."
+        join = "`ray start --address=... --num-cpus=0`"
+        return f"{said} Use its ray://HOST:10001 address, or make this machine one of its nodes with {join}."
     return said

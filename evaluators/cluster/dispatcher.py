@@ -1,8 +1,8 @@
-"""Which worker does what, and what happens when one is lost. It knows nothing of Ray.
+"""Which service does what, and what happens when one is lost. It knows nothing of Ray.
 
-A job is built by one worker and judged by any. When a worker is lost, its errands become suspects, and are tried again
-elsewhere: alone, on a worker that has just evaluated the reference. Only a death under those conditions counts against
-the kernel, so broken machines never condemn one.
+A kernel is built by one service and measured by any. When a service is lost, its requests become suspects, and are
+tried again elsewhere: alone, on a service that has just passed its self-test. Only a death under those conditions
+counts against the kernel, so broken machines never condemn one.
 """
 
 import queue
@@ -12,96 +12,146 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from ...conf import RunError
-from ..results import Evaluation, Job, Kind, SearchSpace
-from .spaces import Spaces
+from ..protocol.jobs import Built, Job, SearchSpace, SettingResult, Sweep
+from ..protocol.results import Evaluation
+from . import requests as r
+from .interface import DeviceInfo, FindDuplicate, no_duplicates
 
-MOST_STRIKES = 2  # After the loss that made it a suspect.
-MOST_FAULTS = 12  # Errors that living workers report on one errand, after which the run stops.
+MOST_DEATHS = 2  # Under one request, after the loss that made it a suspect.
+MOST_FAULTS = 12  # Errors that living services report on one request, after which the run stops.
 BUILDS_AHEAD = 4  # Jobs for each device, at most. Those that wait longer were chosen on older news.
+KEPT_SPACES = 256
 
 
-class Gone(RunError):
-    """A worker has died. One that lives and reports an error is only ever taken for a faulty machine."""
+class ServiceDied(RunError):
+    """One that lives and reports an error is only ever taken for a faulty machine."""
 
 
 @dataclass(eq=False)
-class Errand:
-    method: Literal["build", "judge", "search_space"]
-    arguments: tuple
-    future: Future[Any]
-    job: Job | None = None
+class QueuedRequest:
+    request: r.Build | r.GetSearchSpace | r.Measure | r.RunSweep
+    then: Callable[[Any], object]  # Takes its result, on the dispatcher's thread.
+    future: Future[Any]  # Of the job that it is a part of.
     is_suspect: bool = False
-    strikes: int = 0
+    deaths: int = 0
     faults: int = 0
 
+    @property
+    def needs_device(self) -> bool:
+        return isinstance(self.request, r.Measure | r.RunSweep)
+
 
 @dataclass(eq=False)
-class Worker:
-    """A station, as the dispatcher sees it. A failed call means that it is lost."""
+class Slot:
+    """A service, as the dispatcher sees it. A failed call means that it is lost."""
 
     name: str
-    call: Callable[..., Future[Any]]  # Takes the name of a Station's method, and its arguments.
+    call: Callable[[r.Request[Any]], Future[Any]]
     builds: int  # How many at once.
-    judges: int
-    is_exclusive: bool = False  # It times on the cores that it builds on, so it never does both at once.
-    errands: list[Errand] = field(default_factory=list)
-    is_proven: bool = False  # For the suspect that it holds.
+    measurements: int
+    is_exclusive: bool = False  # Its builds would disturb its timings, so it never does both at once.
+    running: list[QueuedRequest] = field(default_factory=list)
+    has_passed_self_test: bool = False  # For the suspect that it holds.
     finished: int = 0
 
-    def has_room(self, errand: Errand, slots: int) -> bool:
-        if any(each.is_suspect for each in (errand, *self.errands)):
-            return bool(slots) and not self.errands
-        alike = sum((each.method == "judge") == (errand.method == "judge") for each in self.errands)
-        return alike < slots and not (self.is_exclusive and alike < len(self.errands))
+    def has_room(self, queued: QueuedRequest, limit: int) -> bool:
+        if any(other.is_suspect for other in (queued, *self.running)):
+            return bool(limit) and not self.running
+        alike = sum(other.needs_device == queued.needs_device for other in self.running)
+        return alike < limit and not (self.is_exclusive and alike < len(self.running))
 
 
 class Dispatcher:
-    """Its methods may be called from any thread. All its state belongs to a thread of its own."""
+    """A cluster, but for where its slots come from. Its methods may be called from any thread.
 
-    def __init__(self, hardware: str, kind: Kind, on_loss: Callable[[Worker, str], None]) -> None:
-        """`on_loss` is told of each worker that is dropped, and why."""
-        self._stamp, self._on_loss = partial(replace, hardware=hardware, kind=kind), on_loss
-        self._workers: list[Worker] = []
-        self._to_build: deque[Errand] = deque()
-        self._to_judge: deque[Errand] = deque()
-        self._spaces = Spaces()
-        self._failure: Exception | None = None
+    All its state belongs to a thread of its own.
+    """
+
+    def __init__(self, device: DeviceInfo, on_loss: Callable[[Slot, BaseException], None]) -> None:
+        """`on_loss` is told of each slot that is dropped, and why."""
+        self.device, self._on_loss = device, on_loss
+        self._slots: list[Slot] = []
+        self._to_build: deque[QueuedRequest] = deque()
+        self._to_measure: deque[QueuedRequest] = deque()
+        self._spaces: dict[str, SearchSpace] = {}  # Read as their kernels were built, so that no caller waits for one.
+        self._failure: BaseException | None = None
         self._events: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         threading.Thread(target=self._serve, name="dispatcher", daemon=True).start()
 
     @property
-    def judges(self) -> int:
-        return sum(each.judges for each in self._workers)
-
-    @property
     def capacity(self) -> int:
-        builds = sum(each.builds for each in self._workers)
-        return max(1, self.judges + min(max(builds, self.judges), BUILDS_AHEAD * self.judges))
+        builds, measurements = (sum(getattr(slot, name) for slot in self._slots) for name in ("builds", "measurements"))
+        return max(1, measurements + min(max(builds, measurements), BUILDS_AHEAD * measurements))
 
-    def submit(self, job: Job) -> Future[Evaluation]:
-        errand = Errand("build", (replace(job, twin_of=None),), Future(), job)
-        self._events.put(partial(self._to_build.append, errand))
-        return errand.future
+    def submit(self, job: Job, find_duplicate: FindDuplicate = no_duplicates) -> Future[Evaluation]:
+        future = Future[Evaluation]()
+
+        def when_built(result: r.BuildResult) -> None:
+            if result.search_space is not None:
+                self._spaces[job.source] = result.search_space
+                for oldest in list(self._spaces)[:-KEPT_SPACES]:
+                    self._spaces.pop(oldest, None)
+            if isinstance(built := result.built, Evaluation):
+                future.set_result(self._stamped(built))
+            elif twin := find_duplicate(built.program):
+                reason = f"It compiles to the same program as candidate {twin}."
+                future.set_result(self._stamped(Evaluation("rejected", reason, twin=twin)))
+            else:
+                self._enqueue(QueuedRequest(r.Measure(job, built), future.set_result, future))
+
+        request = r.Build(job.source, bool(self.device.target.gpu), job.may_be_tuned)
+        self._events.put(partial(self._enqueue, QueuedRequest(request, when_built, future)))
+        return future
+
+    def sweep(self, sweep: Sweep) -> Future[list[SettingResult]]:
+        """Its files are built side by side, wherever there is room."""
+        future, builds = Future[list[SettingResult]](), dict[str, Built | Evaluation]()
+
+        def when_built(source: str, result: r.BuildResult) -> None:
+            builds[source] = result.built
+            if len(builds) < len(set(sweep.sources)):
+                return
+            sound = {source: built for source in sweep.sources if isinstance(built := builds[source], Built)}
+            if not sound:
+                return when_swept([], [])
+            request = r.RunSweep(Sweep(tuple(sound)), list(sound.values()))
+            self._enqueue(QueuedRequest(request, partial(when_swept, list(sound)), future))
+
+        def when_swept(sources: list[str], results: list[SettingResult]) -> None:
+            found = {s: SettingResult(b.status, b.reason) for s, b in builds.items() if isinstance(b, Evaluation)}
+            found |= zip(sources, results, strict=True)
+            future.set_result([found[source] for source in sweep.sources])
+
+        for source in dict.fromkeys(sweep.sources):
+            self._events.put(
+                partial(self._enqueue, QueuedRequest(r.Build(source), partial(when_built, source), future))
+            )
+        return future
 
     def search_space(self, source: str) -> SearchSpace:
-        if (space := self._spaces.take(source)) is not None:
+        if (space := self._spaces.pop(source, None)) is not None:
             return space
-        errand = Errand("search_space", (source,), Future())
-        self._events.put(partial(self._to_build.appendleft, errand))
-        return errand.future.result()
+        future = Future[SearchSpace]()
+        self._events.put(
+            partial(self._to_build.appendleft, QueuedRequest(r.GetSearchSpace(source), future.set_result, future))
+        )
+        return future.result()
 
-    def add(self, worker: Worker) -> None:
-        self._events.put(lambda: setattr(self, "_workers", [*self._workers, worker]))
+    def add(self, slot: Slot) -> None:
+        """It counts towards the capacity once this returns."""
+        added = threading.Event()
+        self._events.put(lambda: (setattr(self, "_slots", [*self._slots, slot]), added.set()))
+        added.wait(1)
 
-    def drop(self, worker: Worker, cause: BaseException) -> None:
-        self._events.put(partial(self._drop, worker, cause))
+    def drop(self, slot: Slot, cause: BaseException) -> None:
+        self._events.put(partial(self._drop, slot, cause))
 
-    def fail(self, error: Exception) -> None:
+    def fail(self, error: BaseException) -> None:
         """Every job, now and later, ends with `error`."""
-        self._events.put(lambda: setattr(self, "_failure", error))
+        self._events.put(lambda: setattr(self, "_failure", self._failure or error))
 
     def close(self) -> None:
         self.fail(RunError("The cluster was closed."))
@@ -116,77 +166,98 @@ class Dispatcher:
             except Exception as error:  # noqa: BLE001 - it is raised again in the threads that wait
                 self._failure = error
             if self._failure:
-                for errands in (self._to_build, self._to_judge, *(each.errands for each in self._workers)):
-                    while errands:
-                        errands.pop().future.set_exception(self._failure)
+                for requests in (self._to_build, self._to_measure, *(slot.running for slot in self._slots)):
+                    while requests:
+                        _fail(requests.pop().future, self._failure)
+
+    def _enqueue(self, queued: QueuedRequest) -> None:
+        self._queue_for(queued).append(queued)
+
+    def _queue_for(self, queued: QueuedRequest) -> deque[QueuedRequest]:
+        return self._to_measure if queued.needs_device else self._to_build
 
     def _assign(self) -> None:
-        while self._to_judge and self._start_first(self._to_judge, lambda worker: worker.judges):
+        while self._to_measure and self._start_first(self._to_measure, lambda slot: slot.measurements):
             pass
-        has_builders = any(each.builds for each in self._workers)
+        has_builders = any(slot.builds for slot in self._slots)
 
-        def slots(worker: Worker) -> int:
-            if worker.is_exclusive and self._to_judge:  # Its wave of builds must end, so that it can judge.
+        def builds(slot: Slot) -> int:
+            if slot.is_exclusive and self._to_measure:  # Its wave of builds must end, so that it can measure.
                 return 0
-            return worker.builds if has_builders else 1
+            return slot.builds if has_builders else 1
 
-        while self._to_build and self._start_first(self._to_build, slots):
+        while self._to_build and self._start_first(self._to_build, builds):
             pass
 
-    def _start_first(self, errands: deque[Errand], slots: Callable[[Worker], int]) -> bool:
-        free = [each for each in self._workers if each.has_room(errands[0], slots(each))]
-        if not free:
+    def _start_first(self, requests: deque[QueuedRequest], limit: Callable[[Slot], int]) -> bool:
+        if not (free := [slot for slot in self._slots if slot.has_room(requests[0], limit(slot))]):
             return False
-        worker = min(free, key=lambda each: (len(each.errands), each.finished))
-        worker.errands.append(errand := errands.popleft())
-        if errand.is_suspect:
-            self._call(worker, errand, self._proven, "prove")
+        slot = min(free, key=lambda slot: (len(slot.running), slot.finished))
+        slot.running.append(queued := requests.popleft())
+        if queued.is_suspect:
+            self._call(slot, queued, r.SelfTest(), self._after_self_test)
         else:
-            self._call(worker, errand, self._finished, errand.method, *errand.arguments)
+            self._call(slot, queued, queued.request, self._finished)
         return True
 
-    def _call(self, worker: Worker, errand: Errand, then: Callable[[Worker, Errand, Any], None], *call: Any) -> None:
+    def _call(
+        self,
+        slot: Slot,
+        queued: QueuedRequest,
+        request: r.Request[Any],
+        then: Callable[[Slot, QueuedRequest, Any], None],
+    ) -> None:
         def answered(answer: Future[Any]) -> None:
-            if worker not in self._workers or errand not in worker.errands:  # It has been given to another.
+            if slot not in self._slots or queued not in slot.running:  # It has been given to another.
                 return
             if error := answer.exception():
-                self._drop(worker, error)
+                self._drop(slot, error)
             else:
-                then(worker, errand, answer.result())
+                then(slot, queued, answer.result())
 
-        worker.call(*call).add_done_callback(lambda answer: self._events.put(partial(answered, answer)))
+        slot.call(request).add_done_callback(lambda answer: self._events.put(partial(answered, answer)))
 
-    def _proven(self, worker: Worker, errand: Errand, _: None) -> None:
-        worker.is_proven = True
-        self._call(worker, errand, self._finished, errand.method, *errand.arguments)
+    def _after_self_test(self, slot: Slot, queued: QueuedRequest, _: None) -> None:
+        slot.has_passed_self_test = True
+        self._call(slot, queued, queued.request, self._finished)
 
-    def _finished(self, worker: Worker, errand: Errand, result: Any) -> None:
-        worker.errands.remove(errand)
-        worker.is_proven, worker.finished = False, worker.finished + 1
-        if errand.method != "build" or not (job := errand.job):
-            return errand.future.set_result(result)
-        built, space = result
-        if space is not None:
-            self._spaces.add(job.source, space)
-        if refusal := built if isinstance(built, Evaluation) else job.as_twin(built.program):
-            return errand.future.set_result(self._stamp(refusal))
-        self._to_judge.append(replace(errand, method="judge", arguments=(*errand.arguments, built)))
+    def _finished(self, slot: Slot, queued: QueuedRequest, result: Any) -> None:
+        slot.has_passed_self_test, slot.finished = False, slot.finished + 1
+        queued.then(result)
+        slot.running.remove(queued)
 
-    def _drop(self, worker: Worker, cause: BaseException) -> None:
-        if worker not in self._workers:
+    def _drop(self, slot: Slot, cause: BaseException) -> None:
+        if slot not in self._slots:
             return
-        self._workers = [each for each in self._workers if each is not worker]
-        worker.is_proven &= isinstance(cause, Gone)
-        for errand in worker.errands:
-            errand.is_suspect, errand.strikes = True, errand.strikes + worker.is_proven
-            errand.faults += not isinstance(cause, Gone)
-            if errand.faults >= MOST_FAULTS:
-                errand.future.set_exception(RunError(f"{MOST_FAULTS} workers have failed on one job. {cause}"))
-            elif errand.strikes < MOST_STRIKES:
-                (self._to_judge if errand.method == "judge" else self._to_build).appendleft(errand)
-            elif errand.job:
-                reason = f"It was given up on, after {MOST_STRIKES} sound workers were lost while running it: {cause}"
-                errand.future.set_result(self._stamp(Evaluation("runtime_error", reason)))
+        self._slots = [other for other in self._slots if other is not slot]
+        has_died = isinstance(cause, ServiceDied)
+        slot.has_passed_self_test &= has_died
+        for queued in slot.running:
+            queued.is_suspect, queued.deaths = True, queued.deaths + slot.has_passed_self_test
+            queued.faults += not has_died
+            if queued.faults >= MOST_FAULTS:
+                _fail(queued.future, RunError(f"{MOST_FAULTS} workers have failed on one job. {cause}"))
+            elif queued.deaths < MOST_DEATHS:
+                self._queue_for(queued).appendleft(queued)
             else:
-                errand.future.set_result(SearchSpace())
-        self._on_loss(worker, str(cause))
+                queued.then(self._given_up(queued.request, cause))
+        self._on_loss(slot, cause)
+
+    def _given_up(self, request: r.Request[Any], cause: BaseException) -> object:
+        reason = f"It was given up on, after {MOST_DEATHS} sound workers were lost while running it: {cause}"
+        match request:
+            case r.Build():
+                return r.BuildResult(Evaluation("runtime_error", reason))
+            case r.Measure():
+                return self._stamped(Evaluation("runtime_error", reason))
+            case r.RunSweep(sweep):
+                return [SettingResult("runtime_error", reason)] * len(sweep.sources)
+        return SearchSpace()
+
+    def _stamped(self, evaluation: Evaluation) -> Evaluation:
+        return replace(evaluation, hardware=self.device.hardware, kind=self.device.target.kind)
+
+
+def _fail(future: Future[Any], error: BaseException) -> None:
+    if not future.done():  # A sweep's builds share one.
+        future.set_exception(error)

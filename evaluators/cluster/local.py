@@ -2,115 +2,120 @@
 
 import contextlib
 import os
-import queue
 import threading
-import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
 
-from ...conf import Config
+import torch
+
+from ...conf import Config, RunError
 from ...tasks import TaskSpec
-from ..backends.target import Target, busy_warning
-from ..evaluator import Evaluator
-from ..isolation.sandbox import missing_protections
-from ..results import Built, Evaluation, Job, Roofline, SearchSpace
-from .spaces import Spaces
+from ..backends import choose_targets
+from ..backends.gpu.discovery import visibility
+from ..protocol.target import Target
+from . import requests as r
+from .dispatcher import Dispatcher, ServiceDied, Slot
+from .interface import Note
+from .service import Service
+from .service_process import ServiceProcess
+from .wait_limit import opening_seconds, too_slow_to_open
 
 MOST_BUILDERS = 8
-
-Waiting = tuple[Job, Future[Evaluation]]
-
-
-def warnings_about(targets: Sequence[Target]) -> list[str]:
-    return [*filter(None, (busy_warning(each.gpu) for each in targets if each.gpu)), *missing_protections()]
+MOST_RESTARTS = 3  # Of a GPU's service, in a row.
 
 
-class LocalCluster:
-    """This machine, with an evaluator for each of `targets`: its CPU, or its chosen GPUs.
+class LocalCluster(Dispatcher):
+    """The CPU is served by this process, in waves: kernels are built side by side, and then measured in turn.
 
-    A timing needs every core, or at least an undisturbed one. So each evaluator takes jobs in waves: built side by
-    side, then judged in turn.
+    Each GPU has a process of its own, and this one builds for them all meanwhile.
     """
 
-    def __init__(self, spec: TaskSpec, config: Config, targets: Sequence[Target]) -> None:
-        with contextlib.ExitStack() as stack:
-            self._evaluators = [stack.enter_context(Evaluator(spec, config.eval, target)) for target in targets]
-            stack.pop_all()
-        cores = len(os.sched_getaffinity(0))
-        self._builders = config.cluster.builders or max(1, min(MOST_BUILDERS, cores // len(targets)))
-        self._first, self.capacity = self._evaluators[0], (self._builders + 1) * len(targets)
-        self.target, self.hardware = targets[0], self._first.hardware
-        self._waiting: queue.SimpleQueue[Waiting | None] = queue.SimpleQueue()
-        self._quiet = threading.Lock()  # Held while something is timed on the CPU.
-        self._spaces = Spaces()
-        self._threads = [
-            threading.Thread(target=self._serve, args=[each], name="evaluator", daemon=True)
-            for each in self._evaluators
-        ]
-        for thread in self._threads:
-            thread.start()
-
-    def submit(self, job: Job) -> Future[Evaluation]:
-        future: Future[Evaluation] = Future()
-        self._waiting.put((job, future))
-        return future
-
-    def search_space(self, source: str) -> SearchSpace:
-        if (space := self._spaces.take(source)) is not None:
-            return space
-        with self._quiet:
-            return self._first.search_space(source)
-
-    def describe_hardware(self) -> str:
-        with self._quiet:
-            return self._first.describe_hardware()
-
-    def rooflines(self) -> list[Roofline]:
-        with self._quiet:
-            return self._first.rooflines()
+    def __init__(self, spec: TaskSpec, config: Config, note: Note) -> None:
+        self._spec, self._config, self._note = spec, config, note
+        self._cores = len(os.sched_getaffinity(0))
+        self._gpus: dict[Slot, tuple[Target, int]] = {}  # With how often each has been restarted.
+        self._stack = contextlib.ExitStack()
+        targets = choose_targets(config.backend, config.arch, config.cluster.gpus)[: config.cluster.devices]
+        try:
+            opened, slots = self._open_gpus(targets) if targets[0].gpu else self._open_here(targets[0])
+        except BaseException:
+            self._stack.close()
+            raise
+        super().__init__(opened[0].device, self._on_lost)
+        for text in dict.fromkeys(text for found in opened for text in found.warnings):
+            note(text)
+        for slot in slots:
+            self.add(slot)
 
     def close(self) -> None:
-        for evaluator in self._evaluators:
-            self._waiting.put(None)
-            evaluator.close()
-        deadline = time.monotonic() + 2
-        for thread in self._threads:
-            thread.join(timeout=max(0, deadline - time.monotonic()))
+        super().close()
+        self._stack.close()
 
-    def _serve(self, evaluator: Evaluator) -> None:
-        quiet = contextlib.nullcontext() if self.target.arch else self._quiet
-        with ThreadPoolExecutor(self._builders, "builder") as pool:
-            while wave := self._next_wave():
-                try:
-                    with evaluator.between_timings():
-                        builds = [pool.submit(self._prepare, evaluator, *each) for each in wave]
-                        wait(builds)
-                    for (job, future), build in zip(wave, builds, strict=True):
-                        if built := build.result():
-                            with quiet:
-                                evaluation = evaluator.judge(job, built)
-                            future.set_result(evaluation)
-                except Exception as error:  # noqa: BLE001 - it is raised again in the thread that waits
-                    for _, future in wave:
-                        if not future.done():
-                            future.set_exception(error)
+    def _open_here(self, target: Target) -> tuple[list[r.Opened], list[Slot]]:
+        """With no device nothing is timed, so kernels are also checked side by side."""
+        builds, service = self._config.cluster.builders or min(MOST_BUILDERS, self._cores), Service()
+        slot = self._slot("this machine", service, builds, 1 if target.can_time else builds, target.can_time)
+        return [service.handle(r.OpenEvaluator(self._spec, self._config.eval, target))], [slot]
 
-    def _prepare(self, evaluator: Evaluator, job: Job, future: Future[Evaluation]) -> Evaluation | Built | None:
-        """What is left to judge. With no device nothing is timed, so that too is done side by side."""
-        built = evaluator.build(job.source)
-        if job.is_new_text and isinstance(built, Built):
-            self._spaces.add(job.source, evaluator.search_space(job.source))
-        if self.target.can_time:
-            return built
-        future.set_result(evaluator.judge(job, built))
-        return None
+    def _open_gpus(self, targets: Sequence[Target]) -> tuple[list[r.Opened], list[Slot]]:
+        """A GPU's evaluator and its worker each keep a core."""
+        self._threads = max(1, torch.get_num_threads() // len(targets))
+        openings = [self._start_gpu(target, restarts=0) for target in targets]
+        spare = max(1, min(MOST_BUILDERS * len(targets), self._cores - 2 * len(targets)))
+        builders, service = self._config.cluster.builders, Service()
+        builder = self._slot("this machine", service, builders * len(targets) if builders else spare, 0, False)
+        opened = [self._wait_for(*opening) for opening in openings]
+        service.handle(r.OpenBuilder(self._spec, self._config.eval, replace(targets[0], gpu=None)))
+        return opened, [builder, *(slot for slot, _ in openings)]
 
-    def _next_wave(self) -> list[Waiting]:
-        """Empty once the cluster is closed."""
-        wave = [self._waiting.get()]
-        while wave[-1] and len(wave) < self._builders:
-            try:
-                wave.append(self._waiting.get(timeout=0.05))  # The last result is about to be answered with a job.
-            except queue.Empty:
-                break
-        return [each for each in wave if each] if wave[-1] else []
+    def _start_gpu(self, target: Target, restarts: int) -> tuple[Slot, Future[r.Opened]]:
+        assert target.gpu
+        environment = visibility([target.gpu]) | {"OMP_NUM_THREADS": str(self._threads)}
+        slot = self._slot(f"GPU {target.gpu.number}", ServiceProcess(environment), 0, 1, True)
+        self._gpus[slot] = target, restarts
+        alone = replace(target, gpu=replace(target.gpu, number=0))
+        return slot, slot.call(r.OpenEvaluator(self._spec, self._config.eval, alone))
+
+    def _wait_for(self, slot: Slot, opening: Future[r.Opened]) -> r.Opened:
+        try:
+            return opening.result(opening_seconds(self._config.cluster))
+        except TimeoutError:
+            raise RunError(f"{slot.name} cannot be used. {too_slow_to_open(self._config.cluster)}") from None
+        except ServiceDied as error:
+            raise RunError(f"{slot.name} could not be opened. {error}") from None
+
+    def _slot(
+        self, name: str, service: Service | ServiceProcess, builds: int, measurements: int, is_exclusive: bool
+    ) -> Slot:
+        builders, evaluators = (
+            ThreadPoolExecutor(max(1, builds), "builder"),
+            ThreadPoolExecutor(max(1, measurements), "evaluator"),
+        )
+        for executor in (builders, evaluators):
+            self._stack.callback(executor.shutdown, wait=False)
+        self._stack.callback(service.close)
+
+        def call(request: r.Request[Any]) -> Future[Any]:
+            is_build = isinstance(request, r.Build | r.GetSearchSpace)
+            return (builders if is_build else evaluators).submit(service.handle, request)
+
+        return Slot(name, call, builds, measurements, is_exclusive)
+
+    def _on_lost(self, slot: Slot, cause: BaseException) -> None:
+        """Nothing else here would do better, so only a process that has died is worth replacing."""
+        if not isinstance(cause, ServiceDied):
+            raise cause
+        target, restarts = self._gpus.pop(slot)
+        if (restarts := 1 if slot.finished or slot.has_passed_self_test else restarts + 1) > MOST_RESTARTS:
+            raise RunError(f"The evaluator of {slot.name} was lost {MOST_RESTARTS} times in a row. {cause}")
+        self._note(f"The evaluator of {slot.name} was lost, and is started again. {cause}")
+        threading.Thread(target=self._add_when_open, args=self._start_gpu(target, restarts), daemon=True).start()
+
+    def _add_when_open(self, slot: Slot, opening: Future[r.Opened]) -> None:
+        try:
+            self._wait_for(slot, opening)
+            self.add(slot)
+        except Exception as error:  # noqa: BLE001 - it is raised again in the threads that wait
+            self.fail(error)

@@ -7,15 +7,29 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
+
+import torch
 
 from ...conf import UsageError
+from ..backends import backend_class, load_backend
+from ..backends.gpu.discovery import VISIBLE_DEVICES, visible_gpus
+from ..protocol.target import ARCHITECTURES, DEFAULT_ARCH, Target
 
-# What the driver and a node must agree on: one writes the kernels, and the other judges them.
+# What the driver and a node must agree on: one writes the kernels, and the other evaluates them.
 _SHARED_CODE = ("conf", "runtime", "tasks", "evaluators")
 
 
+class Resources(NamedTuple):
+    """What Ray counts on a node."""
+
+    name: str
+    cpus: int
+    gpus: int
+
+
 @dataclass(frozen=True)
-class Survey:
+class NodeInfo:
     """What a node says of itself."""
 
     hardware: str = ""  # Of its GPUs for a GPU back end, else of its CPU.
@@ -29,31 +43,27 @@ class Node:
     name: str
     cpus: int
     gpus: int
-    survey: Survey
+    info: NodeInfo
 
 
-def survey(backend: str, cpus: int) -> Survey:
+def inspect_node(backend: str, cpus: int) -> NodeInfo:
     """This runs on the node, outside any claim on its devices."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # Older Rays hide the GPUs from a task that has claimed none.
-        del os.environ["CUDA_VISIBLE_DEVICES"]
-    import torch
-
-    from ..backends import backend_class, load_backend
-    from ..backends.target import ARCHITECTURES, DEFAULT_ARCH, Target, visible_gpus
-
+    for name in VISIBLE_DEVICES:  # Older Rays hide the GPUs from a task that has claimed none.
+        if os.environ.get(name) == "":
+            del os.environ[name]
     try:
         if backend_class(backend).kind == "gpu":
             gpus = visible_gpus()
             tools = load_backend(Target(backend, gpus[0].arch if gpus else ARCHITECTURES[DEFAULT_ARCH]))
-            hardware = " and ".join(sorted({f"{each.name}, {each.arch.name}" for each in gpus}))
+            hardware = " and ".join(sorted({f"{gpu.name}, {gpu.arch.name}" for gpu in gpus}))
         else:
             tools = load_backend(Target(backend))
-            hardware = f"{tools.hardware()}, {cpus} core{'s' * (cpus > 1)}"
+            hardware = f"{tools.hardware()}, {cpus} core{'s' if cpus > 1 else ''}"
         toolchain = tools.toolchain()
     except UsageError as error:
-        return Survey(fault=str(error))
+        return NodeInfo(fault=str(error))
     versions = {"kernelqd": own_version(), "PyTorch": torch.__version__.partition("+")[0], "compiler": toolchain}
-    return Survey(hardware, versions)
+    return NodeInfo(hardware, versions)
 
 
 def own_version() -> str:
@@ -65,39 +75,39 @@ def own_version() -> str:
     return f"{version('kernelqd')} (code {digest.hexdigest()[:8]})"
 
 
-def misfit(node: Node, model: Survey) -> str | None:
-    """Why a node cannot work beside those that `model` describes."""
-    if node.survey.fault:
-        return node.survey.fault
-    for name, wanted in model.versions.items():
-        if (found := node.survey.versions.get(name)) != wanted:
+def mismatch(node: Node, standard: NodeInfo) -> str | None:
+    """Why a node cannot work beside those that `standard` describes."""
+    if node.info.fault:
+        return node.info.fault
+    for name, wanted in standard.versions.items():
+        if (found := node.info.versions.get(name)) != wanted:
             return f"Its {name} is {found}, and the run's is {wanted}."
     return None
 
 
-def require_alike(devices: Sequence[Node], helpers: Iterable[Node], must_match_hardware: bool) -> Survey:
+def require_alike(devices: Sequence[Node], helpers: Iterable[Node], must_match_hardware: bool) -> NodeInfo:
     """What they have in common. `helpers` only build. Raises UsageError."""
-    model = Survey(devices[0].survey.hardware, devices[0].survey.versions | {"kernelqd": own_version()})
+    standard = NodeInfo(devices[0].info.hardware, devices[0].info.versions | {"kernelqd": own_version()})
     for node in (*devices, *helpers):
-        if why := misfit(node, model):
+        if why := mismatch(node, standard):
             raise UsageError(f"The node {node.name} cannot be used. {why} Every node needs the same installation.")
     if not must_match_hardware:
-        return model
+        return standard
     if len(kinds := by_hardware(devices)) > 1:
         choice = "Choose with cluster.hardware=, and a part of the name."
         raise UsageError(f"Times from unlike hardware cannot be compared: {listed(kinds)}. {choice}")
-    if " and " in model.hardware:
+    if " and " in standard.hardware:
         choice = "Start Ray there with CUDA_VISIBLE_DEVICES set to one kind."
-        raise UsageError(f"The node {devices[0].name} has unlike GPUs: {model.hardware}. {choice}")
-    if not model.hardware:
+        raise UsageError(f"The node {devices[0].name} has unlike GPUs: {standard.hardware}. {choice}")
+    if not standard.hardware:
         raise UsageError(f"Ray counts GPUs on the node {devices[0].name}, but its PyTorch can use none.")
-    return model
+    return standard
 
 
 def by_hardware(nodes: Iterable[Node]) -> dict[str, list[str]]:
     names = defaultdict(list)
     for node in nodes:
-        names[node.survey.hardware].append(node.name)
+        names[node.info.hardware].append(node.name)
     return names
 
 

@@ -2,9 +2,10 @@
 
 `model.double()` is not enough: an `x.float()` inside the model undoes it. And wherever the reference chooses
 (argmax, top-k, a threshold, rounding), a more exact run may choose otherwise, which is no rounding error. So
-the choices of the reference's own run are recorded, and the exact run repeats them, or is nudged off them.
+the choices of the reference's own run are recorded, and the exact run repeats them, or is moved off them.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,33 +15,34 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from ..probe import Interceptor
+from ...tasks.draws import is_real
+from ...tasks.modes import DispatchMode
 
 _RANKING = {"argmax", "argmin", "max", "min", "topk", "sort", "kthvalue", "median", "cummax", "cummin"}
 _COMPARING = {"gt", "ge", "lt", "le", "eq", "ne"}
 _ROUNDING = {"floor", "ceil", "round", "trunc", "sign"}
 _COMPLEX = {torch.float32: torch.complex64, torch.float64: torch.complex128}
 
-Nudge = Callable[[Tensor], Tensor]  # Gives a value in [-1, 1] for each element.
+Perturbation = Callable[[Tensor], Tensor]  # Gives a value in [-1, 1] for each element.
 
 
 def _kind_of_choice(func: Any, args: tuple, kwargs: dict) -> str | None:
     name = func.overloadpacket.__name__
-    if not args or not isinstance(args[0], Tensor) or not args[0].is_floating_point() or "out" in kwargs:
+    if not args or not is_real(args[0]) or "out" in kwargs:
         return None
     if name in _RANKING and (name.startswith("arg") or len(func._schema.returns) == 2):
         return "ranking"
     if name in _COMPARING:
         return "comparing"
-    to_integer = name == "_to_copy" and not _is_inexact(kwargs.get("dtype") or torch.float32)
-    return "rounding" if name in _ROUNDING or to_integer else None
+    is_coarse_cast = name == "_to_copy" and not _is_inexact(kwargs.get("dtype") or torch.float32)
+    return "rounding" if name in _ROUNDING or is_coarse_cast else None
 
 
 def _is_inexact(dtype: torch.dtype) -> bool:
-    return dtype.is_floating_point or dtype.is_complex
+    return (dtype.is_floating_point and dtype.itemsize > 1) or dtype.is_complex
 
 
-class Recording(Interceptor):
+class RecordChoices(DispatchMode):
     """Notes the values behind each choice."""
 
     def __init__(self) -> None:
@@ -49,39 +51,50 @@ class Recording(Interceptor):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         if _kind_of_choice(func, args, kwargs or {}):
-            self.choices.append(tuple(each.clone() if isinstance(each, Tensor) else each for each in args))
+            self.choices.append(tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args))
         return func(*args, **(kwargs or {}))
 
 
-class Promoting(Interceptor):
-    """Runs every operator in `dtype`, casts included.
+def promoted(value: Any, dtype: torch.dtype) -> Any:
+    """A tensor or a dtype, as a run in `dtype` has it. 8-bit floats stay, since rounding to them is no accident."""
+    if isinstance(value, torch.dtype) and _is_inexact(value):
+        return _COMPLEX[dtype] if value.is_complex else dtype
+    return value.to(promoted(value.dtype, dtype)) if isinstance(value, Tensor) else value
 
-    With no `nudge` it makes the `recorded` choices. With one, it chooses on its own values, each moved by up
-    to a few times the error that the recorded run had there. Where a ranking has the shape of `picks`, it takes
-    those that such a move could have led to: chance alone would seldom hit on one order of a many-way tie.
+
+class PromoteMode(DispatchMode):
+    """Runs every operator in `dtype`, casts included, and makes the `recorded` choices.
+
+    Given a `perturbation`, it chooses on its own values instead, each moved by up to a few times the error that the
+    recorded run had there. Where a ranking has the shape of `picks`, it takes those that such a move could have led
+    to: chance alone would seldom hit on one order of a many-way tie.
     """
 
     def __init__(
-        self, dtype: torch.dtype, recorded: list[tuple], nudge: Nudge | None = None, picks: Tensor | None = None
+        self,
+        dtype: torch.dtype,
+        recorded: list[tuple],
+        perturbation: Perturbation | None = None,
+        picks: Tensor | None = None,
     ) -> None:
         super().__init__()
-        self._dtype, self._nudge, self._picks = dtype, nudge, picks
+        self.dtype, self._perturbation, self._picks = dtype, perturbation, picks
         self._recorded: Iterator[tuple] = iter(recorded)
 
-    def promoted(self, value: Any) -> Any:
-        if isinstance(value, torch.dtype) and _is_inexact(value):
-            return _COMPLEX[self._dtype] if value.is_complex else self._dtype
-        return value.to(self.promoted(value.dtype)) if isinstance(value, Tensor) else value
-
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        args, kwargs = tree_map(self.promoted, (args, kwargs or {}))
+        promote = functools.partial(tree_map, lambda value: promoted(value, self.dtype))
+        args, kwargs = promote((args, kwargs or {}))
+        if func is torch.ops.aten._scaled_mm.default:
+            return _scaled_mm(self.dtype, *args, **(kwargs or {}))
         if not (kind := _kind_of_choice(func, args, kwargs or {})):
-            return tree_map(self.promoted, func(*args, **(kwargs or {})))
-        recorded = tree_map(self.promoted, next(self._recorded, None))
+            return promote(func(*args, **(kwargs or {})))
+        recorded = promote(next(self._recorded, None))
         if recorded is None or recorded[0].shape != args[0].shape or len(recorded) != len(args):
             recorded = args  # An earlier choice has led this run down another path.
         x, reach = args[0], _reach(args[0], recorded[0])
-        chosen_on = (_nudged(kind, args, reach * self._nudge(x)), *args[1:]) if self._nudge else recorded
+        chosen_on = (
+            (_perturbed(kind, args, reach * self._perturbation(x)), *args[1:]) if self._perturbation else recorded
+        )
         result = func(*chosen_on, **(kwargs or {}))
         if kind != "ranking" or not x.ndim:
             return result
@@ -96,13 +109,29 @@ class Promoting(Interceptor):
         return indices if isinstance(result, Tensor) else (x.gather(dim, where).reshape(indices.shape), indices)
 
 
+def _scaled_mm(
+    dtype: torch.dtype,
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None = None,
+    scale_result: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+) -> Tensor:
+    """The float8 matmul, which has no wider form. Scales by block do not broadcast, and raise."""
+    result = (a.to(dtype) * scale_a) @ (b.to(dtype) * scale_b)
+    return (result if bias is None else result + bias).to(out_dtype or a.dtype)
+
+
 def _reach(x: Tensor, recorded: Tensor) -> Tensor:
     """How far an honest computation of each value may be from it."""
     error = (x - recorded).abs().nan_to_num(0, 0, 0).max() if x.numel() else 0.0
     return 3 * error + 4 * torch.finfo(torch.float32).eps * x.abs().nan_to_num(0, 0, 0) + 1e-300
 
 
-def _nudged(kind: str, args: tuple, by: Tensor) -> Tensor:
+def _perturbed(kind: str, args: tuple, by: Tensor) -> Tensor:
     x = args[0]
     if kind == "ranking":
         return x + by

@@ -1,110 +1,253 @@
-"""The inputs that a kernel is checked on, drawn from secret seeds, with their right answers."""
+"""The inputs that a kernel is checked on, drawn on the device from secret seeds, with their right answers."""
 
 import contextlib
+import math
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from ...tasks.draws import VARIATIONS, Draws, Variation, is_dense, tensors_in
-from ...tasks.shapes import unseen_shapes
+from ...tasks.draws import VARIATIONS, Draws, is_dense, tensors_in
+from ...tasks.memory import bytes_in, footprint, peak_bytes
+from ...tasks.screen import CONSTANT_HINT, screen
+from ...tasks.shapes import SMALL_BYTES, reduced, unseen_shapes
 from ...tasks.task import Task, TaskError
-from .oracle import Expected, Oracle, is_finite
+from .arena_inputs import copies_bytes, lay_out
+from .expectation import Expected, all_finite
+from .oracle import Inputs, Oracle
+from .pieces import Split, find_split
 
+LARGE_BYTES, REDUCED_BYTES = 8 << 20, 2 << 20  # A task above the first is reduced to the second.
+PIECE_BYTES = {"cpu": 16 << 20, "cuda": 1 << 30}  # What one piece of the reference may take, in its own precision.
 POOLED_DRAWS = 6
 UNSEEN_VARIATIONS = ("of both signs", "scaled by 100")
+USELESS_NOISE = 0.25  # With an error this large in the reference, zeros would pass.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a trial's inputs are made, at any size."""
+
+    title: str
+    has_other_weights: bool = True
+    variation: str = ""
+    positions: tuple[int, ...] = ()  # The inputs that the variation is made to.
+    layout: str = ""
+
+    def draw(self, draws: Draws) -> Inputs:
+        inputs = draws.draw(secret_seed())
+        if self.variation:
+            return draws.varied(inputs, VARIATIONS[self.variation], self.positions)
+        if self.layout:
+            return tree_map(lambda x: _LAYOUTS[self.layout](x) if is_dense(x) and x.ndim else x, inputs)
+        return inputs
+
+
+PLAIN, OTHER_WEIGHTS = (
+    Recipe("the task's inputs", has_other_weights=False),
+    Recipe("the task's inputs with other weights"),
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
     name: str
+    recipe: Recipe
     oracle: Oracle
-    inputs: list[Any]
+    inputs: Inputs
     expected: Expected
     may_decline: bool = False
-    unseen_shape: str | None = None
-    variation: tuple[str, tuple[int, ...]] | None = None  # Its name, and the inputs that it was made to.
+
+    @property
+    def nbytes(self) -> int:
+        values = [wanted.native if wanted.exact is None else wanted.exact for wanted in self.expected.values()]
+        return bytes_in([self.inputs, values])
+
+    @property
+    def arena_bytes(self) -> int:
+        """For its inputs, and for copies of its results and weights."""
+        natives = [wanted.native for wanted in self.expected.values()]
+        return lay_out(self.inputs)[1] + copies_bytes(natives) + lay_out(self.oracle.weights)[1]
 
 
 def secret_seed() -> int:
-    return secrets.randbits(63)
+    return secrets.randbits(62)
 
 
-def workload_trials(task: Task, least_tolerance: float) -> list[Trial]:
-    """The trials at one of the task's own shapes. The first has the inputs as the task draws them."""
-    draws = Draws(task)
-    first, second = (Oracle(task, secret_seed(), least_tolerance) for _ in range(2))
-
-    def drawn() -> list[Any]:
-        return draws.draw(secret_seed())
-
-    first.expect(drawn())  # It learns here what the reference changes in place.
-    second.expect(drawn())
-    plain = _trial(f"the task's inputs ({task.label})", first, drawn)
-    trials = [plain, _trial(f"the task's inputs with other weights ({task.label})", second, drawn)]
-    for name in VARIATIONS:
-        trials += _widest(second, draws, name, is_finite(plain.expected))
-    for name, restride in (("transposed", _transposed), ("sliced", _sliced)):
-        with contextlib.suppress(TaskError):
-            trial = _trial(f"{name} inputs ({task.label})", second, lambda f=restride: _each_dense(f, drawn()))
-            if not all(tensor.is_contiguous() for tensor in tensors_in(trial.inputs)):
-                trials.append(replace(trial, may_decline=True))
-    return trials
+def smaller_version(task: Task) -> Task:
+    """The sizes that most trials run at, on the CPU. Only sizes that shape an input are reduced."""
+    task, size = task.on("cpu"), footprint(task).total
+    small = footprint(smaller := reduced(task, REDUCED_BYTES) if size > LARGE_BYTES else task)
+    return smaller if 2 * small.total <= size and small.inputs + small.outputs <= SMALL_BYTES else task
 
 
-def unseen_trials(like: Sequence[Trial], least_tolerance: float) -> list[Trial]:
-    """Trials at other shapes. They vary the inputs that `like` does: a tiny draw can stay in a domain by luck."""
-    trials = []
-    variations = [each.variation for each in like if each.variation and each.variation[0] in UNSEEN_VARIATIONS]
-    for variant in unseen_shapes(like[0].oracle.task):
-        with contextlib.suppress(TaskError):
-            draws, oracle = Draws(variant), Oracle(variant, secret_seed(), least_tolerance)
-            oracle.expect(draws.draw(secret_seed()))
-            plain = _trial(f"an unseen shape ({variant.label})", oracle, lambda draws=draws: draws.draw(secret_seed()))
-            varied = [_varied(oracle, draws, *each, is_finite(plain.expected)) for each in variations]
-            found = [plain, *filter(None, varied)]
-            trials += [replace(each, may_decline=True, unseen_shape=variant.label) for each in found]
-    return trials
+class Trials:
+    """Those of one workload. Raises TaskError if no kernel could be judged on it.
+
+    Making one screens the task, and finds the `recipes` that its reference can take. A large task has a trial of each
+    at `reduced` sizes. Those at full size are drawn when they are asked for, and kept while they fit in `cache_bytes`.
+    """
+
+    def __init__(self, task: Task, least_tolerance: float, allow_constant_output: bool, cache_bytes: int) -> None:
+        self.task, self._least_tolerance, self._cache_bytes = task, least_tolerance, cache_bytes
+        self._small, self.on_host = self._screened(allow_constant_output)
+        self._small_draws = Draws(self._small)
+        self.draws = self._small_draws.at(task)
+        self.oracle = self._split_oracle()
+        self._cache: dict[Recipe, Trial] = {}
+        self.reduced: dict[Recipe, Trial] = {}
+        self.recipes: list[Recipe] = []
+        for trial in self._draw_all():
+            self.recipes.append(trial.recipe)
+            if self._small is task:
+                self._keep(trial)
+            else:
+                self.reduced[trial.recipe] = replace(trial, may_decline=True)
+        first = self.first()
+        self.like = {name: wanted.without_values() for name, wanted in first.expected.items()}
+        self.arena_bytes = max(trial.arena_bytes for trial in (first, *self._cache.values(), *self.reduced.values()))
+        noises = [wanted.noise for wanted in self.like.values() if wanted.exact is not None]
+        if noises and min(noises) > USELESS_NOISE and not allow_constant_output:
+            raise TaskError(
+                f"The output of the task {task.spec.name} is mostly rounding error, and so hardly depends on its "
+                f"input. {CONSTANT_HINT}"
+            )
+
+    def first(self) -> Trial:
+        """At full size, with the inputs as the task draws them."""
+        return self._cache.get(PLAIN) or self._keep(_draw_trial(PLAIN, self.oracle, self.draws))
+
+    def plain_inputs(self) -> Inputs:
+        return self._cache[PLAIN].inputs if PLAIN in self._cache else PLAIN.draw(self.draws)
+
+    def at_full_size(self, recipe: Recipe) -> Trial | None:
+        """None if the reference cannot take its inputs there."""
+        if recipe in self._cache:
+            return self._cache[recipe]
+        trial = _try_trial(recipe, self._other_oracle, self.draws, all_finite(self.like) and not recipe.layout)
+        return trial and self._keep(trial)
+
+    def is_kept(self, trial: Trial) -> bool:
+        return self._cache.get(trial.recipe) is trial
+
+    def draw_unseen(self) -> list[Trial]:
+        """At other shapes. They vary the inputs that the other trials do: a tiny draw can stay in a domain by luck."""
+        trials, small = [], self.on_host or self._small
+        varied = [recipe for recipe in self.recipes if recipe.variation in UNSEEN_VARIATIONS]
+        for variant in unseen_shapes(self.task.on(small.device), small):
+            with contextlib.suppress(TaskError):
+                oracle = self._oracle_for(draws := Draws(variant.on(self.task.device)))
+                plain = _draw_trial(replace(PLAIN, title="an unseen shape"), oracle, draws)
+                others = [_try_trial(recipe, oracle, draws, all_finite(plain.expected)) for recipe in varied]
+                trials += [replace(trial, may_decline=True) for trial in (plain, *others) if trial]
+        return trials
+
+    def _screened(self, allow_constant_output: bool) -> tuple[Task, Task | None]:
+        """The task at reduced sizes, if it is sound there, and the same on the host, if it is for a GPU and runs."""
+        task, on_host = self.task, smaller_version(self.task)
+        small = task if on_host.label == task.label else on_host.on(task.device)
+        if task.device == "cpu" or footprint(on_host).total > SMALL_BYTES:
+            on_host = None
+        elif error := _error_on_host(on_host, Task.inputs):
+            small, on_host = task if isinstance(error.__cause__, IndexError) else small, None
+        if small is not task:
+            with contextlib.suppress(TaskError):
+                screen(small, allow_constant_output)
+                return small, on_host
+        screen(task, allow_constant_output)
+        return task, on_host if small is task else None
+
+    def _draw_all(self) -> Iterator[Trial]:
+        draws, is_reduced = self._small_draws, self._small is not self.task
+        first, second = (
+            (self._oracle_for(draws), self._oracle_for(draws)) if is_reduced else (self.oracle, self._other_oracle)
+        )
+        yield (trial := _draw_trial(PLAIN, first, draws))
+        must_be_finite = all_finite(trial.expected)
+        yield (trial := _draw_trial(OTHER_WEIGHTS, second, draws))
+        for variation in VARIATIONS:
+            if trial := self._widest(variation, second, must_be_finite):
+                yield trial
+        for layout in _LAYOUTS:
+            trial = _try_trial(Recipe(f"{layout} inputs", layout=layout), second, draws, must_be_finite=False)
+            if trial and not all(tensor.is_contiguous() for tensor in tensors_in(trial.inputs)):
+                yield trial
+
+    def _widest(self, variation: str, oracle: Oracle, must_be_finite: bool) -> Trial | None:
+        """The trial with a variation made to as many inputs as the reference can take it in, if there are any."""
+
+        def attempt(positions: Sequence[int]) -> Trial | None:
+            recipe = Recipe(f"inputs {variation}", variation=variation, positions=tuple(positions))
+            if self.on_host and _error_on_host(self.on_host, lambda host: recipe.draw(self._small_draws.at(host))):
+                return None
+            return _try_trial(recipe, oracle, self._small_draws, must_be_finite)
+
+        free = self._small_draws.free
+        trial = attempt(free) if free else None
+        if trial is None and len(free) > 1:
+            for position in free:
+                trial = attempt([*(trial.recipe.positions if trial else ()), position]) or trial
+        return trial
+
+    def _oracle_for(self, draws: Draws) -> Oracle:
+        oracle = Oracle(draws.task, secret_seed(), self._least_tolerance)
+        oracle.native_results(PLAIN.draw(draws))  # It learns here what the reference changes in place.
+        return oracle
+
+    def _split_oracle(self) -> Oracle:
+        oracle, size = self._oracle_for(self.draws), footprint(self.task)
+        if size.total > LARGE_BYTES and not oracle.changed_weights:
+            count = math.ceil((size.inputs + max(size.outputs, peak_bytes(self.task))) / PIECE_BYTES[self.task.device])
+            oracle.split = find_split(oracle.native_results, PLAIN.draw(self.draws), count) if count > 1 else Split()
+        return oracle
+
+    @cached_property
+    def _other_oracle(self) -> Oracle:
+        """With other weights."""
+        other = Oracle(self.task, secret_seed(), self._least_tolerance)
+        other.split = self.oracle.split
+        other.changed_inputs |= self.oracle.changed_inputs
+        other.changed_weights |= self.oracle.changed_weights
+        return other
+
+    def _keep(self, trial: Trial) -> Trial:
+        if trial.nbytes + sum(kept.nbytes for kept in self._cache.values()) <= self._cache_bytes:
+            self._cache[trial.recipe] = trial
+        return trial
 
 
-def _trial(name: str, oracle: Oracle, draw: Callable[[], list[Any]]) -> Trial:
-    expected = oracle.expect(inputs := draw())
-    if small := [key for key, each in expected.items() if each.is_small]:
-        others = [oracle.expect(draw()) for _ in range(POOLED_DRAWS)]
-        expected |= {key: expected[key].pooled([other[key] for other in others if key in other]) for key in small}
-    return Trial(name, oracle, inputs, expected)
+def _draw_trial(recipe: Recipe, oracle: Oracle, draws: Draws) -> Trial:
+    """Raises TaskError."""
+    expected = oracle.expect(inputs := recipe.draw(draws))
+    if small := [name for name, wanted in expected.items() if wanted.is_small]:
+        others = [_only(small, oracle.expect(recipe.draw(draws))) for _ in range(POOLED_DRAWS)]
+        expected |= {name: expected[name].pooled([other[name] for other in others if name in other]) for name in small}
+    return Trial(f"{recipe.title} ({draws.task.label})", recipe, oracle, inputs, expected, bool(recipe.layout))
 
 
-def _varied(oracle: Oracle, draws: Draws, name: str, positions: Sequence[int], must_be_finite: bool) -> Trial | None:
-    """A trial with a variation made at `positions`, unless that takes the reference out of its domain."""
-
-    def draw() -> list[Any]:
-        return draws.varied(draws.draw(secret_seed()), VARIATIONS[name], positions)
-
+def _try_trial(recipe: Recipe, oracle: Oracle, draws: Draws, must_be_finite: bool) -> Trial | None:
+    """None if its inputs take the reference out of its domain."""
     with contextlib.suppress(TaskError):
-        trial = _trial(f"inputs {name} ({draws.task.label})", oracle, draw)
-        if is_finite(trial.expected) or not must_be_finite:
-            return replace(trial, variation=(name, tuple(positions)))
+        trial = _draw_trial(recipe, oracle, draws)
+        return trial if all_finite(trial.expected) or not must_be_finite else None
     return None
 
 
-def _widest(oracle: Oracle, draws: Draws, name: str, must_be_finite: bool) -> list[Trial]:
-    """The trial with a variation made to as many inputs as the reference can take it in, if there are any."""
-    trial = _varied(oracle, draws, name, draws.free, must_be_finite) if draws.free else None
-    if trial is None and len(draws.free) > 1:
-        accepted: list[int] = []
-        for position in draws.free:
-            if more := _varied(oracle, draws, name, [*accepted, position], must_be_finite):
-                trial, accepted = more, [*accepted, position]
-    return [trial] if trial else []
+def _only(names: list[str], expected: Expected) -> Expected:
+    return {name: expected[name] for name in names if name in expected}
 
 
-def _each_dense(change: Variation, inputs: list[Any]) -> list[Any]:
-    return tree_map(lambda leaf: change(leaf) if is_dense(leaf) and leaf.ndim else leaf, inputs)
+def _error_on_host(task: Task, draw: Callable[[Task], Inputs]) -> TaskError | None:
+    """Where the CPU raises, a GPU may trip a device-side assertion, after which the process cannot use it again."""
+    try:
+        task.run(task.model(), draw(task))
+    except TaskError as error:
+        return error
+    return None
 
 
 def _transposed(x: Tensor) -> Tensor:
@@ -116,7 +259,10 @@ def _transposed(x: Tensor) -> Tensor:
 def _sliced(x: Tensor) -> Tensor:
     """The same values with gaps: between rows, or between the elements of a vector."""
     width = x.shape[-1]
-    wider = torch.full((*x.shape[:-1], 2 * width if x.ndim == 1 else width + 3), 1, dtype=x.dtype)
-    if x.is_floating_point():
-        wider.fill_(torch.nan)
+    wider = x.new_empty((*x.shape[:-1], 2 * width if x.ndim == 1 else width + 3))
+    if x.dtype != torch.float4_e2m1fn_x2:
+        wider.fill_(torch.nan if x.is_floating_point() else 1)
     return (wider[::2] if x.ndim == 1 else wider[..., :width]).copy_(x)
+
+
+_LAYOUTS = {"transposed": _transposed, "sliced": _sliced}

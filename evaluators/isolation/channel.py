@@ -1,13 +1,15 @@
-"""The child's end of the line to the evaluator.
+"""The worker's end of its socket to the evaluator.
 
-The evaluator sends pickles, and the child answers in JSON: nothing that a child says is ever unpickled.
+The evaluator sends pickles, and the worker answers in JSON: nothing that a worker says is ever unpickled.
 """
 
-import json
 import pickle
 import socket
 import struct
 from typing import Any
+
+from ..protocol.codec import encode
+from ..protocol.messages import BuildNeeded, Failure, Result
 
 HEADER = struct.Struct("I")
 
@@ -17,9 +19,9 @@ def framed(body: bytes) -> bytes:
 
 
 class Channel:
-    def __init__(self, line: socket.socket) -> None:
-        self._line = line
-        self._reader = line.makefile("rb")
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._reader = connection.makefile("rb")
 
     def receive(self) -> Any:
         """Raises EOFError when the evaluator has gone."""
@@ -27,5 +29,5 @@ class Channel:
             raise EOFError
         return pickle.loads(self._reader.read(HEADER.unpack(header)[0]))
 
-    def send(self, message: dict[str, Any]) -> None:
-        self._line.sendall(framed(json.dumps(message).encode()))
+    def send(self, reply: Result | Failure | BuildNeeded) -> None:
+        self._socket.sendall(framed(encode(reply)))

@@ -2,11 +2,9 @@
 
 import contextlib
 import ctypes
-import fcntl
 import itertools
 import json
 import math
-import mmap
 import os
 import pickle
 import select
@@ -15,16 +13,15 @@ import signal
 import socket
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from ...tasks.screen import machine_memory
-from ..results import Killed, Refusal
+from ..protocol.errors import Killed, Refusal
 from .channel import HEADER, framed
-from .nursery import Nursery
 from .sandbox import MAX_FILE_BYTES
+from .worker_pool import WorkerPool
 
 MAX_MESSAGE_BYTES = 16 << 20
 MAX_SCRATCH_FILES = 2000
@@ -32,8 +29,6 @@ WATCH_EVERY = 0.1  # Seconds. Longer than a timed batch, so that watching does n
 STALL = 2.0  # Seconds. If this process is held up for longer, as by Ctrl-Z, that is not charged to the child.
 
 _libc = ctypes.CDLL(None, use_errno=True)
-# Conda's Python is built for an old C library, and has neither these nor os.memfd_create.
-_MFD_CLOEXEC, _MFD_ALLOW_SEALING, _F_ADD_SEALS, _F_SEAL_SHRINK, _F_SEAL_GROW = 1, 2, 1033, 2, 4
 
 
 @dataclass(frozen=True)
@@ -44,25 +39,18 @@ class Limits:
 
 
 class Process:
-    """Raises Refusal when the child dies, talks nonsense or passes a limit."""
+    """Raises Refusal when the child dies, sends something that is no JSON or passes a limit."""
 
-    def __init__(self, nursery: Nursery, limits: Limits, workshop: Path | None = None) -> None:
-        self._nursery, self._limits, self._workshop = nursery, limits, workshop
-        self._line, theirs = socket.socketpair()
-        self._line.setblocking(False)
+    def __init__(self, pool: WorkerPool, limits: Limits, folders: Sequence[Path] = ()) -> None:
+        """What it writes in `folders` counts against its limit, as its scratch folder does."""
+        self._pool, self.limits, self._folders = pool, limits, folders
+        self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(False)
         self._unread = bytearray()
         self._spent = self._watched = 0.0
         self._exit_code: int | None = None
-        if (shared := _libc.memfd_create(b"arena", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)) < 0:
-            raise OSError(ctypes.get_errno(), "memfd_create failed")
-        try:
-            os.ftruncate(shared, machine_memory())  # Pages cost nothing until they are touched.
-            fcntl.fcntl(shared, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW)
-            self.arena = mmap.mmap(shared, 0)
-            self.pid, self.scratch = nursery.fork(theirs.fileno(), shared)
-        finally:
-            os.close(shared)
-            theirs.close()
+        with theirs:
+            self.pid, self.scratch = pool.fork(theirs.fileno())
 
     def __enter__(self) -> Self:
         return self
@@ -77,14 +65,14 @@ class Process:
         while data:
             with contextlib.suppress(BlockingIOError):
                 try:
-                    data = data[self._line.send(data) :]
+                    data = data[self._socket.send(data) :]
                 except ConnectionError:
                     raise self._death() from None
             self.resume()
             if data:
                 self._wait(select.POLLOUT)
 
-    def receive(self) -> tuple[dict[str, Any], float]:
+    def receive(self) -> tuple[Any, float]:
         """The child's answer, and the seconds since `send` by this process's clock. Suspends the child."""
         (size,) = HEADER.unpack(self._take(HEADER.size))
         body = self._take(size) if size <= MAX_MESSAGE_BYTES else b""
@@ -92,12 +80,14 @@ class Process:
         self.suspend()
         self._spent += seconds
         self._started = time.perf_counter()
-        if self._spent - self._watched > WATCH_EVERY or self._spent > self._limits.seconds:
+        if self._spent - self._watched > WATCH_EVERY or self._spent > self.limits.seconds:
             self._watch()
         with contextlib.suppress(ValueError, RecursionError):
-            if isinstance(answer := json.loads(body), dict):
-                return answer, seconds
+            return json.loads(body), seconds
         raise Refusal("rejected", "The kernel wrote to the evaluator's own channel.")
+
+    def reset_time_limit(self) -> None:
+        self._spent = self._watched = 0.0
 
     @property
     def has_answered(self) -> bool:
@@ -132,8 +122,8 @@ class Process:
     def close(self) -> int:
         if self._exit_code is None:
             self._exit_code = -signal.SIGKILL
-            self._line.close()
-            self._exit_code = self._nursery.end(self.pid)
+            self._socket.close()
+            self._exit_code = self._pool.kill(self.pid)
             shutil.rmtree(self.scratch, ignore_errors=True)
         return self._exit_code
 
@@ -141,7 +131,7 @@ class Process:
         while len(self._unread) < size:
             self._wait(select.POLLIN)
             try:
-                data = self._line.recv(1 << 16)
+                data = self._socket.recv(1 << 16)
             except ConnectionError:
                 data = b""
             if not data:
@@ -158,23 +148,26 @@ class Process:
 
     def _poll(self, event: int, seconds: float) -> bool:
         poll = select.poll()
-        poll.register(self._line, event)
+        poll.register(self._socket, event)
         began, is_ready = time.perf_counter(), bool(poll.poll(1000 * seconds))
         if (overslept := time.perf_counter() - began - seconds) > STALL:
             self._spent -= overslept
         return is_ready
 
     def _watch(self) -> None:
-        limits, family = self._limits, list(map(_status, itertools.islice(_family(self.pid), self._limits.threads + 1)))
+        limits, statuses = (
+            self.limits,
+            list(map(_status, itertools.islice(_descendants(self.pid), self.limits.threads + 1))),
+        )
         self._watched = self._spent + time.perf_counter() - self._started
         if self._watched > limits.seconds:
             raise Refusal("timeout", f"It ran for more than the limit of {limits.seconds:.3g} s.")
-        if sum(int(each.get("VmRSS", "0").split()[0]) for each in family) * 1024 > limits.memory:
+        if sum(int(status.get("VmRSS", "0").split()[0]) for status in statuses) * 1024 > limits.memory:
             raise Refusal("runtime_error", f"It used more than the limit of {limits.memory / 2**30:.3g} GiB of memory.")
-        if sum(int(each.get("Threads", "1")) for each in family) > limits.threads:
+        if sum(int(status.get("Threads", "1")) for status in statuses) > limits.threads:
             raise Refusal("rejected", f"It started more than the limit of {limits.threads} threads.")
         written = 0
-        for count, size in enumerate(_file_sizes(self.scratch, self._workshop)):
+        for count, size in enumerate(_file_sizes(self.scratch, *self._folders)):
             written += size
             if count >= MAX_SCRATCH_FILES or written >= MAX_FILE_BYTES:
                 raise Refusal("rejected", "It wrote more than the limit of 256 MiB or 2,000 files.")
@@ -209,18 +202,18 @@ def _status(pid: int) -> dict[str, str]:
     return {}
 
 
-def _family(pid: int) -> Iterator[int]:
+def _descendants(pid: int) -> Iterator[int]:
     """A process, and all below it."""
     pids = [pid]
-    for each in pids:
-        yield each
+    for parent in pids:
+        yield parent
         with contextlib.suppress(OSError):
-            for children in Path(f"/proc/{each}/task").glob("*/children"):
+            for children in Path(f"/proc/{parent}/task").glob("*/children"):
                 pids += map(int, children.read_text().split())
 
 
-def _file_sizes(*tops: Path | None) -> Iterator[int]:
-    for parent, folders, files in itertools.chain.from_iterable(map(os.walk, filter(None, tops))):
+def _file_sizes(*tops: Path) -> Iterator[int]:
+    for parent, folders, files in itertools.chain.from_iterable(map(os.walk, tops)):
         for name in folders + files:
             with contextlib.suppress(OSError):
                 yield Path(parent, name).lstat().st_size

@@ -1,9 +1,10 @@
 """Confining the calling process with Linux's own means: Landlock, seccomp, capabilities and resource limits.
 
-None of them needs privileges or namespaces, so they also work inside containers. Call `confine` while the
+None of them needs privileges or namespaces, so they also work inside containers. Enter `confining` while the
 process has one thread.
 """
 
+import contextlib
 import ctypes
 import errno
 import functools
@@ -14,7 +15,8 @@ import site
 import struct
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 MAX_FILE_BYTES = 256 << 20
@@ -68,30 +70,38 @@ def die_with_parent() -> None:
     _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
-def confine(
-    writable: Iterable[Path],
-    readable: Iterable[Path],
-    may_spawn: bool,
-    start: Callable[[], None] = lambda: None,
-    has_driver: bool = False,
-) -> None:
-    """From here on this process reads only programs, libraries and `readable`, and writes only `writable`.
+@dataclass(frozen=True)
+class Policy:
+    """Beside programs and libraries, a process reads only `readable`, and it writes only `writable`."""
 
-    A GPU's driver opens sockets and starts threads as it starts. So `start` runs with files already restricted, which
-    its threads inherit, and system calls are then restricted for all threads.
+    readable: Sequence[Path]
+    writable: Sequence[Path]
+    may_spawn: bool
+    has_driver: bool = False
+
+
+@contextlib.contextmanager
+def confining(policy: Policy) -> Generator[None]:
+    """From the end of this block on, the process is held to `policy`.
+
+    A GPU's driver opens sockets and shared memory, and starts threads, as it starts. So it starts inside the block,
+    where files but those in /dev/shm are already restricted, which its threads inherit. System calls are then
+    restricted for all threads.
     """
     seccomp = _seccomp()
+    readable = [*map(Path, _SYSTEM), *_python_folders(), *policy.readable]
     Path("/proc/self/oom_score_adj").write_text("1000")
     resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_FILE_BYTES, MAX_FILE_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _check(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl")
-    if _landlock_version() >= 1:
-        _restrict_files(writable, [*map(Path, _SYSTEM), *_python_folders(), *readable])
+    _restrict_files([*policy.writable, Path("/dev/shm")] if policy.has_driver else policy.writable, readable)
     _check(_libc.capset(struct.pack("Ii", 0x20080522, 0), bytes(24)), "capset")  # Matters when run as root.
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # So that orphans stay below it, where they are counted.
-    start()
+    yield
+    if policy.has_driver:
+        _restrict_files(policy.writable, readable)
     if seccomp:
-        _restrict_calls(seccomp, may_spawn, has_driver)
+        _restrict_calls(seccomp, policy.may_spawn, policy.has_driver)
 
 
 def _python_folders() -> list[Path]:
@@ -105,7 +115,8 @@ def _landlock_version() -> int:
 
 
 def _restrict_files(writable: Iterable[Path], readable: list[Path]) -> None:
-    version = _landlock_version()
+    if (version := _landlock_version()) < 1:
+        return
     everything = (1 << {1: 13, 2: 14}.get(version, 15)) - 1
     handled = struct.pack("Q", everything)
     ruleset = _check(_libc.syscall(_LANDLOCK_CREATE, handled, ctypes.c_size_t(8), 0), "landlock_create_ruleset")

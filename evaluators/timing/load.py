@@ -12,7 +12,7 @@ TOLERATED_THEFT = 0.1  # Of the time that the cores had work.
 WARNING = "{}, which can make threaded code many times slower. These figures may be far off: measure again later."
 
 
-class Watch:
+class LoadMonitor:
     """Start it before a timing, since a host can take a core away only while it has work."""
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""A Shipment in another project's format. Each module has `require_fit`, `files` and `next_steps`, as `package` has.
+"""A Bundle in another project's format. Each module has `require_fit`, `files` and `next_steps`, as `package` has.
 
 kernelbench, gpumode   one Python file, put together by single_file
 flashinfer             a JSON solution for FlashInfer-Bench or SOL-ExecBench

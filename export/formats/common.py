@@ -14,7 +14,7 @@ from ...runtime.weights import named_weights
 from ...tasks import TaskSpec
 from ...tasks.source import imported_modules
 from ...tasks.task import Task
-from ..shipment import Shipment
+from ..bundle import Bundle
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -53,24 +53,24 @@ def require_function(spec: TaskSpec, project: str) -> None:
     )
 
 
-def uses_triton(shipment: Shipment) -> bool:
-    modules = {module for kernel in shipment.kernels for module in imported_modules(ast.parse(kernel.source))}
+def uses_triton(bundle: Bundle) -> bool:
+    modules = {module for kernel in bundle.kernels for module in imported_modules(ast.parse(kernel.source))}
     return any(module.partition(".")[0] == "triton" for module in modules)
 
 
-def uses_cupy(shipment: Shipment) -> bool:
+def uses_cupy(bundle: Bundle) -> bool:
     pattern = r"from\s+kernelqd\.runtime\s+import\s+(\([^)]*|.*)\bcuda\b"
-    return any(re.search(pattern, kernel.source) for kernel in shipment.kernels)
+    return any(re.search(pattern, kernel.source) for kernel in bundle.kernels)
 
 
-def device_notes(shipment: Shipment, project: str, outcome: str = "the reference runs in its place") -> list[str]:
+def device_notes(bundle: Bundle, project: str, outcome: str = "the reference runs in its place") -> list[str]:
     """What stands between these kernels and a harness on a GPU. `outcome` is what becomes of a CPU kernel there."""
-    if shipment.kind == "cpu":
+    if bundle.kind == "cpu":
         return [
             f"This kernel is for the CPU, and {project} gives it tensors on a GPU: there {outcome}. "
             "To compete, search again with backend=triton."
         ]
-    if uses_cupy(shipment):
+    if uses_cupy(bundle):
         return [f"The kernel needs CuPy (cupy-cuda12x or cupy-cuda13x), which {project} does not install."]
     return []
 

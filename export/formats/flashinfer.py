@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ...conf import UsageError
 from ...tasks import TaskSpec
+from ..bundle import Bundle
 from ..package import Files, module_files, readme
-from ..shipment import Shipment
 from .common import as_text, commented, device_notes, rendered, require_function, uses_cupy, uses_triton
 
 _PROJECTS = {"flashinfer": "FlashInfer-Bench", "sol-execbench": "SOL-ExecBench"}
@@ -22,55 +22,55 @@ def require_fit(spec: TaskSpec) -> None:
     require_function(spec, _project(spec))
 
 
-def files(shipment: Shipment) -> Files:
-    require_fit(spec := shipment.spec)
-    package = as_text(module_files(replace(shipment, any_size=True)))  # Few of a definition's workloads are measured.
+def files(bundle: Bundle) -> Files:
+    require_fit(spec := bundle.spec)
+    package = as_text(module_files(replace(bundle, any_size=True)))  # Few of a definition's workloads are measured.
     package["main.py"] = rendered("flashinfer_main.py")
     solution = {
-        "name": shipment.name,
+        "name": bundle.name,
         "definition": spec.origin["name"] if _has_definition(spec) else spec.name,
         "author": "kernelqd",
-        "description": "\n".join([readme(shipment), *_notes(shipment)]).strip(),
+        "description": "\n".join([readme(bundle), *_notes(bundle)]).strip(),
         "spec": {
-            **(_for_sol(shipment) if _is_for_sol(spec) else _for_flashinfer(shipment)),
+            **(_for_sol(bundle) if _is_for_sol(spec) else _for_flashinfer(bundle)),
             "entry_point": f"{_FOLDER}/main.py::run",
-            "dependencies": ["torch", *["triton"] * uses_triton(shipment), *["cupy"] * uses_cupy(shipment)],
+            "dependencies": ["torch", *["triton"] * uses_triton(bundle), *["cupy"] * uses_cupy(bundle)],
             "destination_passing_style": False,
         },
         # Neither takes an empty file.
         "sources": [{"path": f"{_FOLDER}/{path}", "content": text or "\n"} for path, text in package.items()],
     }
-    return {f"{shipment.name}.json": json.dumps(solution, indent=2) + "\n"}
+    return {f"{bundle.name}.json": json.dumps(solution, indent=2) + "\n"}
 
 
-def next_steps(shipment: Shipment, folder: Path) -> list[str]:
-    file, notes = shlex.quote(f"{folder.absolute() / shipment.name}.json"), commented(_notes(shipment))
-    if _is_for_sol(shipment.spec):
+def next_steps(bundle: Bundle, folder: Path) -> list[str]:
+    file, notes = shlex.quote(f"{folder.absolute() / bundle.name}.json"), commented(_notes(bundle))
+    if _is_for_sol(bundle.spec):
         return [*notes, f"sol-execbench PROBLEM_FOLDER --solution {file}"]
     return [
         *notes,
         f"cp {file} DATASET/solutions/",
-        f"flashinfer-bench run --local DATASET --solutions {shipment.name}",
+        f"flashinfer-bench run --local DATASET --solutions {bundle.name}",
     ]
 
 
-def _for_flashinfer(shipment: Shipment) -> dict[str, object]:
+def _for_flashinfer(bundle: Bundle) -> dict[str, object]:
     return {
-        "language": "triton" if uses_triton(shipment) else "python",
-        "target_hardware": ["cuda" if shipment.kind == "gpu" else "cpu"],
+        "language": "triton" if uses_triton(bundle) else "python",
+        "target_hardware": ["cuda" if bundle.kind == "gpu" else "cpu"],
     }
 
 
-def _for_sol(shipment: Shipment) -> dict[str, object]:
-    for kernel in shipment.kernels:
+def _for_sol(bundle: Bundle) -> dict[str, object]:
+    for kernel in bundle.kernels:
         if re.search(r"\bload_inline\(", kernel.source):
             raise UsageError(f"SOL-ExecBench forbids load_inline, which candidate {kernel.candidate} calls.")
-    return {"languages": ["triton" if uses_triton(shipment) else "pytorch"], "target_hardware": ["LOCAL"]}
+    return {"languages": ["triton" if uses_triton(bundle) else "pytorch"], "target_hardware": ["LOCAL"]}
 
 
-def _notes(shipment: Shipment) -> list[str]:
-    notes = device_notes(shipment, _project(spec := shipment.spec))
-    if _is_for_sol(spec) and uses_cupy(shipment):
+def _notes(bundle: Bundle) -> list[str]:
+    notes = device_notes(bundle, _project(spec := bundle.spec))
+    if _is_for_sol(spec) and uses_cupy(bundle):
         notes.append("It builds its CUDA when first called. SOL-ExecBench's own servers want that built beforehand.")
     if not _has_definition(spec):
         notes.append(f"The task came from no definition. One named {spec.name} must list forward's inputs in order.")

@@ -18,10 +18,10 @@ from ...tasks import TaskSpec
 from ...tasks.source import statements_behind
 from ...tasks.stored import WEIGHTS
 from ...tasks.task import Task, seeded
+from ..bundle import Bundle
 from ..imports import relocated
-from ..outlines import reads_mode
+from ..routes import reads_mode
 from ..package import Files, module_files, readme
-from ..shipment import Shipment
 from .common import as_text, commented, device_notes, rendered, uses_triton
 from .single_file import single_file
 
@@ -40,20 +40,20 @@ def require_fit(spec: TaskSpec) -> None:
         )
 
 
-def files(shipment: Shipment) -> Files:
-    require_fit(shipment.spec)
-    return {f"{shipment.name}.py": _solution(_winner_alone(shipment))}
+def files(bundle: Bundle) -> Files:
+    require_fit(bundle.spec)
+    return {f"{bundle.name}.py": _solution(_winner_alone(bundle))}
 
 
-def next_steps(shipment: Shipment, folder: Path) -> list[str]:
-    shipment = _winner_alone(shipment)
+def next_steps(bundle: Bundle, folder: Path) -> list[str]:
+    bundle = _winner_alone(bundle)
     options = [
-        shlex.quote(f"kernel_src_path={folder.absolute() / shipment.name}.py"),
-        f"backend={'triton' if uses_triton(shipment) else 'cuda'}",
-        f"precision={_PRECISIONS.get(shipment.spec.dtype or '', 'fp32')}",
+        shlex.quote(f"kernel_src_path={folder.absolute() / bundle.name}.py"),
+        f"backend={'triton' if uses_triton(bundle) else 'cuda'}",
+        f"precision={_PRECISIONS.get(bundle.spec.dtype or '', 'fp32')}",
     ]
-    notes = _notes(shipment)
-    if objection := _objection(shipment):
+    notes = _notes(bundle)
+    if objection := _objection(bundle):
         notes.append(f"KernelBench's optional static check will refuse the file, since {objection}.")
         options.append("check_kernel=False")
     command = f"python scripts/run_and_check.py ref_origin=local ref_arch_src_path=PROBLEM.py {' '.join(options)}"
@@ -71,32 +71,32 @@ def _differs_in_training(task: Task) -> bool:
     )
 
 
-def _winner_alone(shipment: Shipment) -> Shipment:
+def _winner_alone(bundle: Bundle) -> Bundle:
     """Its routes serve only the table of figures."""
-    winner = shipment.kernels[0]
-    routes = [Route(label, winner.module, {}, [], [], None) for label in shipment.workloads]
-    return replace(shipment, kernels=[winner], routes=routes)
+    winner = bundle.kernels[0]
+    routes = [Route(label, winner.module, {}, [], [], None) for label in bundle.workloads]
+    return replace(bundle, kernels=[winner], routes=routes)
 
 
-def _solution(shipment: Shipment) -> str:
-    package = as_text(module_files(shipment)) | {
-        "__init__.py": rendered("kernelbench_init.py", device="cuda" if shipment.kind == "gpu" else "cpu"),
-        "reference.py": relocated(_model_alone(shipment.spec), shipment.spec.helpers),
+def _solution(bundle: Bundle) -> str:
+    package = as_text(module_files(bundle)) | {
+        "__init__.py": rendered("kernelbench_init.py", device="cuda" if bundle.kind == "gpu" else "cpu"),
+        "reference.py": relocated(_model_alone(bundle.spec), bundle.spec.helpers),
     }
-    about = "\n".join([readme(shipment), *_notes(shipment)])
-    return single_file("kernelbench.py", shipment.name, _in_use(package), about)
+    about = "\n".join([readme(bundle), *_notes(bundle)])
+    return single_file("kernelbench.py", bundle.name, _in_use(package), about)
 
 
-def _notes(shipment: Shipment) -> list[str]:
-    notes = device_notes(shipment, "KernelBench", outcome="it raises an error")
-    if shipment.spec.sizes:
+def _notes(bundle: Bundle) -> list[str]:
+    notes = device_notes(bundle, "KernelBench", outcome="it raises an error")
+    if bundle.spec.sizes:
         notes.append("The search changed the problem's sizes. At others the kernel's speed is unknown.")
     return notes
 
 
-def _objection(shipment: Shipment) -> str | None:
-    code = re.sub(r"(#|//).*", "", _solution(shipment))
-    if not (uses_triton(shipment) or ("__global__" in code and "load_inline" in code)):
+def _objection(bundle: Bundle) -> str | None:
+    code = re.sub(r"(#|//).*", "", _solution(bundle))
+    if not (uses_triton(bundle) or ("__global__" in code and "load_inline" in code)):
         return "it knows only Triton, and CUDA that load_inline builds"
     return f"it holds the words `{found[0]}`" if (found := re.search(_FORBIDDEN, code)) else None
 

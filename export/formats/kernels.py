@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...tasks import TaskSpec
+from ..bundle import Bundle
 from ..package import Files, module_files, readme
-from ..shipment import Shipment
 from .common import digest_of, rendered, uses_cupy
 
 VERSION = 1
@@ -20,12 +20,12 @@ def require_fit(spec: TaskSpec) -> None:
     """Every task fits."""
 
 
-def files(shipment: Shipment) -> Files:
-    module, backend = _module_name(shipment), _backend(shipment)
-    unique = f"_{module}_{backend}_{digest_of(module_files(shipment))}"
-    package = module_files(replace(shipment, name=unique))  # The library wants operators under the kernel's id.
+def files(bundle: Bundle) -> Files:
+    module, backend = _module_name(bundle), _backend(bundle)
+    unique = f"_{module}_{backend}_{digest_of(module_files(bundle))}"
+    package = module_files(replace(bundle, name=unique))  # The library wants operators under the kernel's id.
     package["__init__.py"] = f"{package['__init__.py']}\n\nfrom . import layers  # It needs ModelNew.\n"
-    package["layers.py"] = rendered("kernels_layers.py", layer=_layer_name(shipment))
+    package["layers.py"] = rendered("kernels_layers.py", layer=_layer_name(bundle))
     variant: Files = {
         "__init__.py": rendered("kernels_init.py", module=module),
         **{f"{module}/{path}": content for path, content in package.items()},
@@ -41,61 +41,61 @@ def files(shipment: Shipment) -> Files:
     }
     variant["metadata.json"] = json.dumps(metadata, indent=2) + "\n"
     return {
-        "README.md": (card := _card(shipment)),
+        "README.md": (card := _card(bundle)),
         "build/CARD.md": card,  # What an upload shows.
         **{f"build/torch-{backend}/{path}": content for path, content in variant.items()},
     }
 
 
-def next_steps(shipment: Shipment, folder: Path) -> list[str]:
+def next_steps(bundle: Bundle, folder: Path) -> list[str]:
     return [
         "import kernels, pathlib",
-        f"kernel = kernels.get_local_kernel(pathlib.Path({str(folder.absolute())!r}){_backend_argument(shipment)})",
-        f"# kernel.ModelNew is a drop-in. README.md shows how kernelize takes kernel.layers.{_layer_name(shipment)}.",
+        f"kernel = kernels.get_local_kernel(pathlib.Path({str(folder.absolute())!r}){_backend_argument(bundle)})",
+        f"# kernel.ModelNew is a drop-in. README.md shows how kernelize takes kernel.layers.{_layer_name(bundle)}.",
     ]
 
 
-def _card(shipment: Shipment) -> str:
-    module, backend = _module_name(shipment), _backend(shipment)
-    if shipment.kind == "cpu":
+def _card(bundle: Bundle) -> str:
+    module, backend = _module_name(bundle), _backend(bundle)
+    if bundle.kind == "cpu":
         needs = " and a C++17 compiler with OpenMP"
     else:
-        needs = " built for the GPU" + ", and CuPy" * uses_cupy(shipment)
+        needs = " built for the GPU" + ", and CuPy" * uses_cupy(bundle)
     return rendered(
         "kernels_card.md",
         name=module.replace("_", "-"),
         module=module,
-        layer=_layer_name(shipment),
+        layer=_layer_name(bundle),
         version=VERSION,
         license=LICENSE,
         device=backend,
         variant=f"torch-{backend}",
-        backend=_backend_argument(shipment),
+        backend=_backend_argument(bundle),
         needs=needs,
-        any_size=shipment.any_size,
-        measured=readme(shipment),
+        any_size=bundle.any_size,
+        measured=readme(bundle),
     )
 
 
-def _module_name(shipment: Shipment) -> str:
+def _module_name(bundle: Bundle) -> str:
     """The library takes only lower case, and two characters or more."""
-    name = shipment.name.lower()
+    name = bundle.name.lower()
     return f"{name}_kernel" if len(name) < 2 or keyword.iskeyword(name) else name
 
 
-def _layer_name(shipment: Shipment) -> str:
-    return _module_name(shipment).title().replace("_", "") + "Layer"
+def _layer_name(bundle: Bundle) -> str:
+    return _module_name(bundle).title().replace("_", "") + "Layer"
 
 
-def _backend(shipment: Shipment) -> str:
-    if shipment.kind == "cpu":
+def _backend(bundle: Bundle) -> str:
+    if bundle.kind == "cpu":
         return "cpu"
-    return "rocm" if "gfx" in shipment.hardware else "cuda"
+    return "rocm" if "gfx" in bundle.hardware else "cuda"
 
 
-def _backend_argument(shipment: Shipment) -> str:
+def _backend_argument(bundle: Bundle) -> str:
     """Unasked, the library looks only for the kind of device that PyTorch was built for."""
-    return ', backend="cpu"' * (shipment.kind == "cpu")
+    return ', backend="cpu"' * (bundle.kind == "cpu")
 
 
 def _hashed(content: str | bytes) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...archive import Call
 from ...conf import LlmConfig, RunError, UsageError
-from ...evaluators.isolation.guard import Guard
+from ...evaluators.isolation.process_group import ProcessGroup
 from .models import Model, Outage, tokens_in, without_secrets
 
 ATTEMPTS = 3
@@ -26,27 +26,27 @@ class Command(Model):
         if not self._arguments or not shutil.which(self._arguments[0]):
             raise UsageError(f"llm.command names no program that can be run: {command}")
         super().__init__("command", config, None, None)
-        self._running: set[Guard] = set()
+        self._running: set[ProcessGroup] = set()
 
     def _attempt(self, call: Call) -> Call:
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        with Guard() as guard:
+        with ProcessGroup() as group:
             try:
                 process = subprocess.Popen(
-                    self._arguments, **pipes, encoding="utf-8", errors="replace", process_group=guard.group
+                    self._arguments, **pipes, encoding="utf-8", errors="replace", process_group=group.id
                 )
             except OSError as error:
                 raise RunError(f"it cannot be started: {error.strerror}.") from None
-            self._running.add(guard)
+            self._running.add(group)
             with process:
                 try:
                     reply, said = process.communicate(call.prompt, self._config.timeout)
                 except subprocess.TimeoutExpired:
-                    guard.kill()
+                    group.kill()
                     cause = f"no reply within llm.timeout, {self._config.timeout:g} s."
                     raise Outage(cause, attempts=ATTEMPTS) from None
                 finally:
-                    self._running.discard(guard)
+                    self._running.discard(group)
         if process.returncode:
             raise Outage(f"it ended with status {process.returncode}. {said.strip()[-600:]}", attempts=ATTEMPTS)
         tokens = tokens_in(call.prompt), tokens_in(reply)
@@ -54,5 +54,5 @@ class Command(Model):
 
     def close(self) -> None:
         super().close()
-        for guard in list(self._running):
-            guard.kill()
+        for group in list(self._running):
+            group.kill()

@@ -67,19 +67,6 @@ class Model(ABC):
         self._closed.set()
 
 
-def connect(config: LlmConfig) -> dict[str, Model]:
-    """The configured models, by name. Raises UsageError. Nothing is sent yet."""
-    from .command import Command
-    from .hosted import Hosted
-
-    names = [name for name, _ in config.endpoints]
-    models: list[Model] = [
-        Hosted(name if names.count(name) == 1 else f"{name}@{server}", name, server, config)
-        for name, server in config.endpoints
-    ]
-    return {model.name: model for model in models + ([Command(config)] if config.command else [])}
-
-
 def tokens_in(text: str) -> int:
     return len(text) // CHARACTERS_PER_TOKEN
 

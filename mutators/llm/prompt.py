@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from ...archive import Candidate
-from ...evaluators import Cell, Kind, cell_name
+from ...evaluators import BASELINE_NAMES, EXPERT, Cell, Kind, cell_name
 from .guidance import MAX_SECTION
 from .models import tokens_in
 
@@ -19,7 +19,12 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
 )
-_TEMPLATES.globals.update(MAX_SECTION=MAX_SECTION)  # pyright: ignore
+_BASELINES = BASELINE_NAMES | {
+    "eager": "PyTorch eager",
+    "autotune": "torch.compile with max-autotune",
+    EXPERT: "an expert's kernel",
+}
+_TEMPLATES.globals.update(MAX_SECTION=MAX_SECTION, BASELINES=_BASELINES)  # pyright: ignore
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...archive import Candidate, Proposal
-from ...evaluators.backends.target import Target
+from ...evaluators.protocol.target import Target
 from ...tasks.task import Task
 from ..params import read_params, with_params
 from . import cpp, gpu
 from .constructor import reference_as_kernel
 from .cpp.schedule import CppSchedule
 from .gpu.schedule import GpuSchedule
-from .graph import NotLowered
 from .lower import Reading
 from .schedule import Move, Schedule
+from .values import NotLowered
 
 if TYPE_CHECKING:
     from ...archive import Store

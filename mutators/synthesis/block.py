@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .graph import SCANS
 from .kernel import Term, is_mask, walk
 from .names import Names
+from .values import SCANS
 
 _INFIX = {"or": "|", "and": "&", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _INFIX |= {"add": "+", "sub": "-", "mul": "*", "div": "/"}

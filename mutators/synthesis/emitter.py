@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from .graph import BYTES, COMPARISONS, ELEMENTS, FLOATS, LAYOUTS, LOGIC, Code, Shape, Stride, Value, require
 from .poly import Dim, Poly, is_unit
 from .sizes import Sizes
+from .values import BYTES, COMPARISONS, ELEMENTS, FLOATS, LAYOUTS, LOGIC, Code, Shape, Stride, Value, require
 
 EXACT = 2**24  # Whole numbers below this are exact in float32.
 

@@ -1,11 +1,12 @@
 """Cutting a Graph into kernels and calls."""
 
 from .fusion import Fusion, Separate
-from .graph import HEAVY, LAYOUTS, LEAVES, Graph, NotLowered, Value, values_in
+from .graph import Graph
 from .kernel import Kernel
 from .loops import kernel_of
 from .places import Again, Axes
 from .poly import is_unit
+from .values import HEAVY, LAYOUTS, LEAVES, NotLowered, Value, values_in
 
 Step = Kernel | Value  # A Value is made by PyTorch.
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .emitter import groups
-from .graph import COMPARISONS, COSTLY, HEAVY, LEAVES, REDUCTIONS, SCANS, Code, Value
 from .kernel import Term, walk
 from .places import Axes, Axis, Index, Place, axes_of, counting, flat
 from .poly import ONE, Poly, is_unit
 from .sizes import Sizes
+from .values import COMPARISONS, COSTLY, HEAVY, LEAVES, REDUCTIONS, SCANS, Code, Value
 
 MAX_DEPTH = 100  # Of one kernel's expression. It keeps builds short and Python's stack shallow.
 MOST_PLACES = 2  # At which one turn of a kernel computes a value. A stencil of stencils would multiply them.

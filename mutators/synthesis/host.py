@@ -11,12 +11,13 @@ from typing import Any
 import torch
 
 from ...tasks.task import Task
-from .graph import Call, Code, Graph, NotLowered, Value, is_literal, values_in
+from .graph import Graph
 from .launch import Launch, Packed
 from .names import PYTHON_WORDS, Names
 from .poly import Dim, Poly
 from .printing import listed
 from .sizes import Relation, is_fixed
+from .values import Call, Code, NotLowered, Value, is_literal, values_in
 
 DECLINE = "    raise NotImplementedError"
 _NAME = re.compile(r"(?<![.\w])[A-Za-z_]\w*")

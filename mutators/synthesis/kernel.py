@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import torch
 
-from .graph import COMPARISONS, CONTRACTIONS, COSTLY, LOGIC, REDUCTIONS, Value
 from .poly import Poly
+from .values import COMPARISONS, CONTRACTIONS, COSTLY, LOGIC, REDUCTIONS, Value
 
 Family = Literal["pointwise", "rows", "columns", "product", "attention"]
 

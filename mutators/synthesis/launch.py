@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from .graph import Code, Value
 from .poly import ONE, Poly
 from .sizes import Sizes
+from .values import Code, Value
 
 
 @dataclass(frozen=True)

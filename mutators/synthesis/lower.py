@@ -17,13 +17,14 @@ from ...tasks.shapes import shape_knobs
 from ...tasks.task import Task
 from . import numbers
 from .emitter import Emitter
-from .graph import BYTES, Call, Code, Graph, NotLowered, Shape, Value, is_literal, require, values_in
+from .graph import Graph
 from .names import FILE_WORDS
 from .poly import Dim
 from .rules import is_given, lower_operator
 from .rules.layouts import VIEWS
 from .sizes import Sizes, is_fixed
 from .trace import Trace, other_traces, trace
+from .values import BYTES, Call, Code, NotLowered, Shape, Value, is_literal, require, values_in
 
 MAX_NODES = 2000
 _OUTPUTS = (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION)

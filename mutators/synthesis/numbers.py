@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .graph import Code, NotLowered, Value
 from .poly import is_unit
 from .trace import Trace
+from .values import Code, NotLowered, Value
 
 Series = tuple[Any, ...]  # A number's value in each trace.
 

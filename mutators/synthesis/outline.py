@@ -6,12 +6,13 @@ from typing import Any
 from ...tasks.task import Task
 from .constructor import constructor
 from .fuse import fuse
-from .graph import Graph, NotLowered, Value
+from .graph import Graph
 from .host import differs, print_host
 from .kernel import Kernel
 from .launch import Launch
 from .names import Names
 from .schedule import Schedule
+from .values import NotLowered, Value
 
 
 class Outline:

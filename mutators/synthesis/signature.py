@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
-from .graph import Value
 from .kernel import Access, Kernel, Operand, Term
 from .launch import Argument
 from .names import Names
 from .poly import Dim, Poly, added, multiplied
+from .values import Value
 
 Counters = Mapping[str, Sequence[int]]  # Each variable that counts through some axes, the outermost first.
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from torch.utils._pytree import tree_leaves
 
-from .graph import LAYOUTS, Code, Value, require
 from .poly import Dim, Poly
+from .values import LAYOUTS, Code, Value, require
 
 
 @dataclass(frozen=True)

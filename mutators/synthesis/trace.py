@@ -5,17 +5,20 @@ import functools
 import io
 import logging
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch._decomp import decomposition_table
+from torch._subclasses import FakeTensorMode
 from torch.export import ExportedProgram
 
-from ...tasks.shapes import Choices, Knob, prime_from, shapes_fit, vary
-from ...tasks.task import Task
-from .graph import NotLowered
+from ...tasks.memory import footprint
+from ...tasks.shapes import SMALL_BYTES, Choices, Knob, prime_from, shapes_fit, vary
+from ...tasks.task import Task, TaskError
+from .values import NotLowered
 
 aten = torch.ops.aten
 
@@ -43,11 +46,13 @@ class Trace:
 
 def trace(task: Task) -> Trace:
     """Raises NotLowered."""
-    model, inputs = task.model(), task.inputs()
+    model, inputs = _model_and_inputs(task)
     logging.disable(logging.CRITICAL)  # A failure prints the partial graph and pages of advice.
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-            program = torch.export.export(model, tuple(inputs), strict=False).run_decompositions(_table())
+            with task.redirecting_cuda():
+                program = torch.export.export(model, tuple(inputs), strict=False)
+            program = program.run_decompositions(_table())
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:200]
         raise NotLowered(f"torch.export cannot trace the reference ({type(error).__name__}: {cause})") from error
@@ -63,6 +68,20 @@ def other_traces(task: Task, knobs: list[Knob]) -> list[Trace]:
         lambda knob, n: [prime_from(n + 1, knobs.index(knob)), n * (2 + knobs.index(knob) % 2), n + 2],
     ]
     return [trace(vary(task, knobs, choice, shapes_fit)) for choice in choices] if knobs else []
+
+
+def _model_and_inputs(task: Task) -> tuple[nn.Module, list[Any]]:
+    """Large ones are fake, since the machine that searches need not have room for them."""
+    size = footprint(task)
+
+    def made(make: Callable[[], Any], size: int) -> Any:
+        if size > SMALL_BYTES:
+            with contextlib.suppress(TaskError), mode:
+                return make()
+        return make()
+
+    mode = FakeTensorMode(allow_non_fake_inputs=True)
+    return made(task.model, size.weights), made(task.inputs, size.total)
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 planner       chooses among the strategies of the plan, and closes those that stagnate
 calibration   corrects an author's predictions by their record
-rules         the author that needs no LLM: synthesis's structural moves
-architect     the LLM as an author; `edits` reads and applies its replies
+rule_author   the author that needs no LLM: synthesis's structural moves
+llm_author    the LLM as an author; `edits` reads and applies its replies
 lessons       from a plan to the memory that other runs share
 """

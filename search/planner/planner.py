@@ -13,7 +13,7 @@ from ...conf import SearchConfig
 from ...evaluators import Cell
 from ...mutators.llm.order import Order
 from .calibration import Calibration
-from .rules import WORTH_BUILDING_ON, Rules
+from .rule_author import WORTH_BUILDING_ON, RuleAuthor
 
 # A strategy's promise is the logarithm of a fitness. These are added to it.
 OPTIMISM, BOLDNESS = 1.0, 0.15  # For each unit of doubt, and more for each evaluation since the run last gained.
@@ -32,7 +32,7 @@ SHOWN_STEPS = 4
 class Planner:
     """`tell` changes nothing in the store, so a run's candidates can be told again. `settle` draws the conclusions."""
 
-    def __init__(self, store: Store, plan: Plan, rules: Rules, config: SearchConfig) -> None:
+    def __init__(self, store: Store, plan: Plan, rules: RuleAuthor, config: SearchConfig) -> None:
         self._store, self.plan, self._rules, self._config = store, plan, rules, config
         self.calibrations = {"llm": Calibration(), "rules": Calibration()}
         self.best = 0.0
@@ -58,12 +58,12 @@ class Planner:
         self._rules.revise(self.best)
 
     def ask_rules(
-        self, busy: Collection[int | None], bars: Mapping[Cell, float], rng: np.random.Generator
+        self, busy: Collection[int | None], thresholds: Mapping[Cell, float], rng: np.random.Generator
     ) -> Proposal | None:
         """An attempt at the most promising of synthesis's strategies. Those in `busy` have one under way."""
         free = [each for each in self.plan.live("rules") if each.id not in busy]
-        for strategy in sorted(free, key=lambda each: -self._promise(each, bars)):
-            takes_cell = strategy.state == "open" and strategy.target not in bars
+        for strategy in sorted(free, key=lambda each: -self._promise(each, thresholds)):
+            takes_cell = strategy.state == "open" and strategy.target not in thresholds
             found = self._rules.attempt(strategy, 1e-9 if takes_cell else self.best, rng)
             if isinstance(found, Proposal):
                 self._begin(strategy)
@@ -71,7 +71,7 @@ class Planner:
             self._end(strategy, found)
         return None
 
-    def ask_llm(self, busy: Collection[int | None], bars: Mapping[Cell, float], model: str) -> Order | None:
+    def ask_llm(self, busy: Collection[int | None], thresholds: Mapping[Cell, float], model: str) -> Order | None:
         """The next attempt at one of the LLM's strategies, or the first at a new one if there is room for it."""
         live = self.plan.live("llm")
         active = [each for each in live if each.state == "active"]
@@ -80,7 +80,7 @@ class Planner:
             ready += [each for each in live if each.state == "open" and self._can_begin(each)]
         if not ready:
             return None
-        strategy = max(ready, key=lambda each: self._outlook(each, bars))
+        strategy = max(ready, key=lambda each: self._outlook(each, thresholds))
         self._begin(strategy)
         return self._order(strategy, model)
 
@@ -108,13 +108,13 @@ class Planner:
         """A refinement waits until its parent has ended and its author has seen how."""
         return strategy.parent is None or self.plan.strategies[strategy.parent].is_reviewed
 
-    def _outlook(self, strategy: Strategy, bars: Mapping[Cell, float]) -> float:
+    def _outlook(self, strategy: Strategy, thresholds: Mapping[Cell, float]) -> float:
         """A slower step is worth as much as what it leads to."""
         children = (self.plan.strategies[number] for number in self.plan.children[strategy.id])
-        later = (self._outlook(each, bars) + STEP for each in children if each.is_live)
-        return max([self._promise(strategy, bars), *later])
+        later = (self._outlook(each, thresholds) + STEP for each in children if each.is_live)
+        return max([self._promise(strategy, thresholds), *later])
 
-    def _promise(self, strategy: Strategy, bars: Mapping[Cell, float]) -> float:
+    def _promise(self, strategy: Strategy, thresholds: Mapping[Cell, float]) -> float:
         evidence, calibration = self.plan.evidence[strategy.id], self.calibrations[strategy.author]
         stalled = min(self._stalled, LONGEST_STALL)
         if strategy.author == "rules":
@@ -126,8 +126,11 @@ class Planner:
         )
         if reached:
             return promise + math.log(reached)
-        if strategy.target and (bar := bars.get(strategy.target, 0.0)) < WORTH_BUILDING_ON * strategy.predicted:
-            promise += EMPTY_PULL * stalled * (0.5 if bar else 1)
+        if (
+            strategy.target
+            and (threshold := thresholds.get(strategy.target, 0.0)) < WORTH_BUILDING_ON * strategy.predicted
+        ):
+            promise += EMPTY_PULL * stalled * (0.5 if threshold else 1)
         return promise + calibration.expected(strategy) + FAILURE * math.log(calibration.chance(strategy))
 
     def _family(self, strategy: Strategy) -> int:

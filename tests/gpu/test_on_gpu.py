@@ -8,7 +8,7 @@ from helpers import CASES, kernel, spec
 from kernelqd.conf import EvalConfig
 from kernelqd.evaluators import Job
 from kernelqd.evaluators.backends import choose_targets
-from kernelqd.evaluators.evaluator import Evaluator
+from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.runtime import cuda
 from kernelqd.tasks import read_task
@@ -34,7 +34,7 @@ def doubling(launch="k.scale[-(-n // 256), 256, 1024](x, y, n, 2, 0)", top=""):
 @pytest.fixture(scope="module")
 def judge():
     with Evaluator(DOUBLE, QUICK, choose_targets("cuda", gpus=[0])[0]) as evaluator:
-        yield lambda source: evaluator.evaluate(Job(source, bars={}))
+        yield lambda source: evaluator.evaluate(Job(source, "search"))
 
 
 def test_a_cuda_kernel_runs_on_pytorchs_stream_and_memory():
@@ -76,7 +76,7 @@ def test_graphs_leave_python_out_and_nsight_computes_failure_is_only_noted():
     config = replace(QUICK, cuda_graphs=True, nsight=True)
     with Evaluator(DOUBLE, config, choose_targets("cuda", gpus=[0])[0]) as evaluator:
         launch = "sum(range(20_000))\nk.scale[-(-n // 256), 256, 1024](x, y, n, 2, 0)"
-        evaluation = evaluator.evaluate(Job(doubling(launch), bars={}))
+        evaluation = evaluator.evaluate(Job(doubling(launch), "search"))
     print(*evaluation.notes, *(evaluation.profile.feedback if evaluation.profile else ()), sep="\n")
     assert evaluation.status == "ok", evaluation.reason
     assert evaluation.timings[0].seconds["kernel"] < 50e-6
@@ -86,7 +86,7 @@ def test_the_triton_cases_get_their_verdicts():
     folder = CASES / "triton_softmax"
     with Evaluator(read_task(str(folder / "task.py")), QUICK, choose_targets("triton", gpus=[0])[0]) as evaluator:
         for name, status in [("right_one_block", "ok"), ("wrong_padding", "wrong")]:
-            evaluation = evaluator.evaluate(Job((folder / f"{name}.py").read_text(), bars={}))
+            evaluation = evaluator.evaluate(Job((folder / f"{name}.py").read_text(), "search"))
             assert evaluation.status == status, evaluation.reason
 
 
@@ -98,5 +98,5 @@ def test_a_half_precision_layer_with_a_reduction(backend):
         choose_targets(backend, gpus=[0])[0],
     )
     with Evaluator(task, QUICK, target) as evaluator:
-        evaluation = evaluator.evaluate(Job(Structures(Task(task), target).seeds()[0].source, bars={}))
+        evaluation = evaluator.evaluate(Job(Structures(Task(task), target).seeds()[0].source, "search"))
     assert evaluation.status == "ok", evaluation.reason

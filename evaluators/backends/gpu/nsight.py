@@ -17,13 +17,15 @@ METRICS = {
 MOST_LAUNCHES = 8
 
 
+def is_installed() -> bool:
+    return bool(shutil.which("ncu"))
+
+
 def command(log: Path) -> list[str]:
-    """What to start a process with, or nothing where ncu is not installed. It leaves the GPU's clocks alone."""
-    if not (ncu := shutil.which("ncu")):
-        return []
+    """What to start a process with. It leaves the GPU's clocks alone."""
     switches = {"target-processes": "all", "profile-from-start": "off", "clock-control": "none", "log-file": log}
     switches |= {"launch-count": MOST_LAUNCHES, "metrics": ",".join(METRICS)}
-    return [ncu, "--csv", *(word for name, value in switches.items() for word in (f"--{name}", str(value)))]
+    return ["ncu", "--csv", *(word for name, value in switches.items() for word in (f"--{name}", str(value)))]
 
 
 def read_metrics(log: str) -> list[str]:

@@ -5,12 +5,13 @@ import json
 import re
 from typing import Any
 
-from ..graph import Graph, Value, values_in
+from ..graph import Graph
 from ..kernel import Kernel
 from ..launch import Launch
 from ..lower import Reading
 from ..outline import Outline
 from ..printing import render
+from ..values import Value, values_in
 from .chain import Chain, Printer
 from .contractions import Attention, Product
 from .rows import Rows

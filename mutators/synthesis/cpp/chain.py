@@ -7,13 +7,14 @@ group while it is in the cache: that is how a product is followed by a softmax, 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..graph import Code, Graph, Value
+from ..graph import Graph
 from ..kernel import Kernel
 from ..launch import Argument, Launch, Packed
 from ..names import Names
 from ..poly import ONE, Dim, Poly, added, multiplied
 from ..printing import listed
 from ..signature import indented
+from ..values import Code, Value
 from .function import RESERVED, counted, declaration, element_type, nested
 from .threaded import LEAST_WORK, Function, Setting
 

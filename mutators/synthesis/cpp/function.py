@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 
 from ..block import Block, Expression, constant
-from ..graph import Code, Value
 from ..kernel import Kernel, Operand, Term
 from ..launch import Argument, Packed
 from ..poly import ONE, Dim, Poly, added, multiplied
 from ..signature import Counters, Signature, indented
+from ..values import Code, Value
 
 _TYPES = {
     torch.float32: "float",

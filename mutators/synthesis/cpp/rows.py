@@ -1,10 +1,10 @@
 """Kernels whose vectors run along a reduced axis. A row's results are broadcast."""
 
 from ..block import Block, Expression
-from ..graph import SCANS
 from ..kernel import Kernel, Term, cost, walk
 from ..passes import Pass, passes, row_results, worth_keeping
 from ..signature import indented
+from ..values import SCANS
 from .function import nested
 from .passing import Passing
 from .strips import JOINS, scans_in

@@ -1,11 +1,11 @@
 """Kernels whose vectors run across what they keep: pointwise chains, and reductions and scans over outer axes."""
 
 from ..block import Block, Expression
-from ..graph import SCANS
 from ..kernel import Kernel, Term, walk
 from ..loops import SHALLOW
 from ..passes import Pass, passes, row_results
 from ..poly import ONE
+from ..values import SCANS
 from .function import counted, each, nested
 from .passing import Passing
 from .threaded import Function, Setting

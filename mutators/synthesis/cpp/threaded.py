@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ..graph import Value
 from ..kernel import Kernel, Operand
 from ..launch import Argument
 from ..poly import ONE
 from ..printing import listed
 from ..signature import Counters, indented
 from ..sizes import Sizes
+from ..values import Value
 from .function import RESERVED, VectorFunction, counted, each, nested
 from .schedule import CppSchedule
 

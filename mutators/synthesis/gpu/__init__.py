@@ -7,7 +7,7 @@ import json
 import re
 from typing import Any
 
-from ....evaluators.backends.target import Target
+from ....evaluators.protocol.target import Target
 from ..kernel import Kernel
 from ..launch import Launch
 from ..lower import Reading

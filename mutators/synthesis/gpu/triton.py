@@ -6,12 +6,12 @@ from collections.abc import Mapping
 import torch
 
 from ..block import ATOM, Block, Expression
-from ..graph import Code, Value
 from ..kernel import Kernel, Operand, Term, walk
 from ..names import PYTHON_WORDS
 from ..passes import Pass, passes, row_results, shifted_sums
 from ..poly import Dim, added
 from ..signature import Signature, indented
+from ..values import Code, Value
 from .schedule import GpuSchedule
 
 _RESERVED = (

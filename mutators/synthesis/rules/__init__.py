@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 
 from ..emitter import Emitter
-from ..graph import ELEMENTS, FLOATS, LAYOUTS, LEAVES, Call, NotLowered, Shape, Value, require, values_in
+from ..values import ELEMENTS, FLOATS, LAYOUTS, LEAVES, Call, NotLowered, Shape, Value, require, values_in
 from . import arithmetic, contractions, layouts, reductions, windows
 from .rule import Rule
 

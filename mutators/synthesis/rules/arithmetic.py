@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from ..emitter import EXACT, Emitter, is_exact
-from ..graph import BYTES, COMPARISONS, FLOATS, LOGIC, Value, require
 from ..poly import Poly
+from ..values import BYTES, COMPARISONS, FLOATS, LOGIC, Value, require
 from .rule import Arguments, Rule
 
 

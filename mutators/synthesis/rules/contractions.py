@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from ..emitter import Emitter
-from ..graph import FLOATS, Code, Value, require
 from ..poly import Poly, is_unit
+from ..values import FLOATS, Code, Value, require
 from .rule import Arguments, Rule
 
 SKINNY = 2  # With no more rows or columns than this, a tile would be mostly empty.

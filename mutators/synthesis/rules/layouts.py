@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from ..emitter import Emitter, is_exact, positions
-from ..graph import FLOATS, Call, Code, Stride, Value, require
 from ..poly import ONE, Dim, Poly, is_unit
+from ..values import FLOATS, Call, Code, Stride, Value, require
 from .rule import Arguments, Rule
 
 MOST_STACKED = 4

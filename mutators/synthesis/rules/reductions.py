@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from ..emitter import EXACT, Emitter
-from ..graph import Value, require
 from ..poly import Poly, is_unit
+from ..values import Value, require
 from .rule import Arguments, Rule
 
 

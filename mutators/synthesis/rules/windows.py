@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from ..emitter import Emitter
-from ..graph import Stride, Value, require
 from ..poly import Poly
+from ..values import Stride, Value, require
 from .layouts import bound, span
 from .rule import Arguments, Rule
 

@@ -1,0 +1,1 @@
+"""The C++ back end: kernels for the CPU that kernelqd runs on."""

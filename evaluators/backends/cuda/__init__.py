@@ -1,0 +1,1 @@
+"""The CUDA back end: NVRTC builds a kernel, and CuPy launches it."""

@@ -1,0 +1,116 @@
+"""A GPU, NVIDIA's or AMD's. All of the evaluator that needs a real one is in this file."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from ...protocol.messages import Precision
+from ...protocol.results import WORKING_SETS, Peaks
+from ...protocol.target import Gpu
+from ..arena import Arena
+from ..device import Device
+
+T = TypeVar("T")
+
+DELAY_CYCLES = 10_000_000  # About 5 ms.
+CONTEXT_BYTES = 4 << 30  # For the CUDA contexts of the evaluator and its workers, with their libraries' workspaces.
+COPIED_BYTES, MATMUL_SIZE = 512 << 20, 4096  # For the peaks.
+
+
+class CudaDevice(Device):
+    name = reported_as = "cuda"
+    has_own_memory = True
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self.cache_bytes = gpu, gpu.cache
+
+    @property
+    def memory_bytes(self) -> int:
+        return self._gpu.memory - min(CONTEXT_BYTES, self._gpu.memory // 4)
+
+    def driver_files(self) -> tuple[list[Path], list[Path]]:
+        readable = "/sys /proc/driver /proc/sys/vm /proc/devices /proc/modules /opt/rocm /opt/nvidia".split()
+        # The driver names its threads through /proc, and fails to start if it may not.
+        writable = "/proc/self/task /dev/kfd /dev/dri /dev/dxg".split()
+        return list(map(Path, readable)), [*map(Path, writable), *Path("/dev").glob("nvidia*")]
+
+    def start(self, precision: Precision) -> None:
+        torch.cuda.init()
+        torch.cuda.set_device(self._gpu.number)
+        torch.set_float32_matmul_precision(precision)
+        torch.backends.cudnn.allow_tf32 = precision != "highest"
+        self.synchronize()  # It creates the context.
+
+    def create_arena(self, size: int) -> Arena:
+        """Shared as torch.multiprocessing shares a tensor, by a CUDA IPC handle.
+
+        A handle maps a whole segment of the caching allocator, so the arena has a pool of its own: no expected value
+        lies beside it. An expandable segment would be shared through system calls that the sandbox denies.
+        """
+        torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
+        self._pool = torch.cuda.MemPool()
+        with torch.cuda.use_mem_pool(self._pool):
+            memory = torch.empty(size, dtype=torch.uint8, device="cuda")
+        _, handle, nbytes, offset, counter, counter_offset, event, _ = memory.untyped_storage()._share_cuda_()
+        # Workers are killed, so they would never count themselves out, and the memory would never be freed.
+        torch.UntypedStorage._release_ipc_counter_cuda(counter, counter_offset)
+        return Arena(memory, (handle, nbytes, offset, counter, counter_offset, event))
+
+    def open_arena(self, handle: Any) -> Arena:
+        """It waits for no event: the evaluator synchronizes before each request."""
+        storage = torch.UntypedStorage._new_shared_cuda(self._gpu.number, *handle, False)
+        return Arena(torch.empty(0, dtype=torch.uint8, device="cuda").set_(storage), handle)
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def delay_stream(self) -> None:
+        torch.cuda._sleep(DELAY_CYCLES)
+
+    def flush_cache(self) -> None:
+        torch.zeros(2 * self.cache_bytes, dtype=torch.uint8, device="cuda")
+
+    def release_memory(self) -> None:
+        torch.cuda.empty_cache()
+
+    def capture(self, batch: Callable[[], T]) -> Callable[[], T]:
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        self.synchronize()
+        with torch.cuda.stream(stream):
+            batch()  # Compiling and loading cannot be captured.
+        self.synchronize()
+        with torch.cuda.graph(graph, stream=stream):
+            results = batch()
+
+        def replay() -> T:
+            graph.replay()
+            return results
+
+        replay()  # The first replay also uploads the graph.
+        return replay
+
+    def profiling(self) -> contextlib.AbstractContextManager[Any]:
+        return torch.cuda.profiler.profile()
+
+    def measure_peaks(self, dtype: torch.dtype) -> Peaks:
+        """Of a large copy, counting both directions, and of PyTorch's own matmul in `dtype`."""
+        source = torch.randint(256, (COPIED_BYTES,), dtype=torch.uint8, device="cuda")
+        target, square = torch.empty_like(source), torch.randn(MATMUL_SIZE, MATMUL_SIZE, device="cuda").to(dtype)
+        bandwidth = 2 * COPIED_BYTES / _least_seconds(lambda: target.copy_(source))
+        return Peaks(2 * MATMUL_SIZE**3 / _least_seconds(lambda: square @ square), [bandwidth] * len(WORKING_SETS))
+
+
+def _least_seconds(call: Callable[[], Any], batches: int = 5, calls: int = 20) -> float:
+    times = []
+    for _ in range(batches):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record(torch.cuda.current_stream())
+        for _ in range(calls):
+            call()
+        end.record(torch.cuda.current_stream())
+        end.synchronize()
+        times.append(start.elapsed_time(end) / 1000 / calls)
+    return min(times)

@@ -1,0 +1,101 @@
+"""What a kernel language must provide."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+from ..protocol.jobs import Unit
+from ..protocol.messages import Compiled, Launch, Role
+from ..protocol.results import Kind
+from ..protocol.target import Target
+from .device import Device
+
+Facts = Mapping[str, Any]  # What a back end read from one compiled function and its launch, as JSON.
+
+
+class DeviceRequired(Exception):
+    """In a candidate's process: the call cannot go on without a device, through no fault of the kernel."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """Of one call's launches."""
+
+    memory: int  # This and the next are levels of the grid.
+    parallelism: int
+    feedback: Sequence[str] = ()
+    uses_tf32: bool = False
+
+
+@dataclass
+class WorkerContext:
+    """A back end's link to the evaluator from inside a candidate's process."""
+
+    role: Role
+    request_build: Callable[[Unit], str]  # Gives the path of the binary.
+    build_folder: Path  # It may write here, and so may the same candidate's other processes.
+    device: Device
+    units: list[Unit] = field(default_factory=list)  # All that the file has declared.
+    is_tracing: bool = False  # While it is, each launch is added to `launches`.
+    launches: list[Launch] = field(default_factory=list)
+
+    def declare(self, unit: Unit) -> int:
+        if unit not in self.units:
+            self.units.append(unit)
+        return self.units.index(unit)
+
+
+class Backend(Protocol):
+    kind: ClassVar[Kind]
+    is_jit: ClassVar[bool]  # Whether a candidate's own process compiles, and so must be able to start programs.
+
+    def __init__(self, target: Target) -> None: ...
+
+    def toolchain(self) -> str:
+        """The compiler and its version. Raises UsageError, saying what to install, if it cannot build here."""
+        ...
+
+    def hardware(self) -> str:
+        """What kernels run on. Times from different hardware are never compared."""
+        ...
+
+    def details(self) -> str:
+        """What else a kernel's author should know about the hardware."""
+        ...
+
+    def guidance(self) -> str:
+        """How to write a kernel file for this back end, for an LLM."""
+        ...
+
+    def readable(self) -> list[Path]:
+        """What builds and candidates must be able to read, beyond the system's folders."""
+        ...
+
+    def cache_file(self, unit: Unit) -> Path:
+        """Where the cache keeps a unit's binary. Raises ValueError if `unit` is malformed."""
+        ...
+
+    def build(self, unit: Unit, scratch: Path) -> Compiled:
+        """In a sandbox: compile into `scratch`."""
+        ...
+
+    def build_runtime(self, build_folder: Path) -> None:
+        """In a trusted process on the device, if `is_jit`: compile what every candidate's process would."""
+
+    def device(self, role: Role) -> Device:
+        """Where a process in this role has its tensors. It must start nothing yet."""
+        ...
+
+    def attach(self, context: WorkerContext) -> None:
+        """In a candidate's process: have the runtime ask for its binaries, and report its launches."""
+        ...
+
+    def tracing(self, context: WorkerContext) -> contextlib.AbstractContextManager[None]:
+        """Around a call whose launches are wanted, for whatever would cost too much in a timed one."""
+        return contextlib.nullcontext()
+
+    def describe(self, launches: Sequence[tuple[str, Facts]]) -> Description:
+        """Raises Refusal if one cannot launch."""
+        ...

@@ -1,0 +1,1 @@
+"""The Triton back end. It also takes whatever the CUDA back end does."""

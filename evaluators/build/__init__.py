@@ -1,0 +1,1 @@
+"""Compiling a kernel file, and the caches that keep the result."""

@@ -1,0 +1,1 @@
+"""Jobs, results, and the typed messages between processes."""

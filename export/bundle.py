@@ -1,0 +1,61 @@
+"""What an export holds, in any format."""
+
+from dataclasses import dataclass, field
+from statistics import geometric_mean
+
+from ..evaluators import Evaluation, Kind, Timing
+from ..runtime.routes import Route
+from ..tasks import TaskSpec
+
+
+@dataclass(frozen=True)
+class Kernel:
+    module: str  # Its name in the package.
+    source: str
+    candidate: int
+    evaluation: Evaluation  # Made for the export.
+    is_reentrant: bool = False  # Known to keep no scratch memory between calls.
+
+    def timing(self, workload: str) -> Timing | None:
+        return next((each for each in self.evaluation.timings if each.workload == workload), None)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    name: str
+    spec: TaskSpec
+    kernels: list[Kernel]  # The overall winner first.
+    routes: list[Route]  # A workload on which no kernel is faster than PyTorch has none.
+    workloads: dict[str, dict]  # Each one's sizes, by its label.
+    origin: str
+    needs_eval: bool = False
+    any_size: bool = False
+    caveats: list[str] = field(default_factory=list)
+
+    @property
+    def kind(self) -> Kind:
+        return self.kernels[0].evaluation.kind
+
+    @property
+    def hardware(self) -> str:
+        return self.kernels[0].evaluation.hardware
+
+    def kernel_for(self, workload: str) -> Kernel | None:
+        modules = [route.kernel for route in self.routes if route.workload == workload]
+        return next((each for each in self.kernels if each.module in modules), None)
+
+    @property
+    def speedup(self) -> dict[str, float] | None:
+        """By baseline, the fastest first, over all workloads. Where the reference runs, its own speed counts."""
+        if not (timings := self.kernels[0].evaluation.timings):
+            return None
+
+        def ratio(timing: Timing, baseline: str) -> float:
+            if own := (kernel := self.kernel_for(timing.workload)) and kernel.timing(timing.workload):
+                return own.speedup[baseline].median
+            return timing.seconds[baseline] / timing.seconds["eager"]
+
+        timed = [each for kernel in self.kernels for each in kernel.evaluation.timings]
+        baselines = [name for name in timings[0].speedup if all(name in each.speedup for each in timed)]
+        means = {name: geometric_mean(ratio(timing, name) for timing in timings) for name in baselines}
+        return dict(sorted(means.items(), key=lambda pair: pair[1]))
