@@ -17,7 +17,7 @@ class Kernel:
     is_reentrant: bool = False  # Known to keep no scratch memory between calls.
 
     def timing(self, workload: str) -> Timing | None:
-        return next((each for each in self.evaluation.timings if each.workload == workload), None)
+        return next((timing for timing in self.evaluation.timings if timing.workload == workload), None)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Bundle:
 
     def kernel_for(self, workload: str) -> Kernel | None:
         modules = [route.kernel for route in self.routes if route.workload == workload]
-        return next((each for each in self.kernels if each.module in modules), None)
+        return next((kernel for kernel in self.kernels if kernel.module in modules), None)
 
     @property
     def speedup(self) -> dict[str, float] | None:
@@ -55,7 +55,7 @@ class Bundle:
                 return own.speedup[baseline].median
             return timing.seconds[baseline] / timing.seconds["eager"]
 
-        timed = [each for kernel in self.kernels for each in kernel.evaluation.timings]
-        baselines = [name for name in timings[0].speedup if all(name in each.speedup for each in timed)]
+        timed = [timing for kernel in self.kernels for timing in kernel.evaluation.timings]
+        baselines = [name for name in timings[0].speedup if all(name in timing.speedup for timing in timed)]
         means = {name: geometric_mean(ratio(timing, name) for timing in timings) for name in baselines}
         return dict(sorted(means.items(), key=lambda pair: pair[1]))

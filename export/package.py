@@ -56,14 +56,14 @@ def next_steps(bundle: Bundle, folder: Path) -> list[str]:
 def module_files(bundle: Bundle) -> Files:
     """By path in the module's folder. They work under any name for it."""
     spec = bundle.spec
-    trained = {name.removeprefix(WEIGHTS): each for name, each in spec.tensors.items() if name.startswith(WEIGHTS)}
+    trained = {name.removeprefix(WEIGHTS): tensor for name, tensor in spec.tensors.items() if name.startswith(WEIGHTS)}
     return {
-        **{f"{each.module}.py": relocated(each.source, spec.helpers) for each in bundle.kernels},
+        **{f"{kernel.module}.py": relocated(kernel.source, spec.helpers) for kernel in bundle.kernels},
         "__init__.py": _rendered("init.py", bundle),
         "reference.py": relocated(spec.text, spec.helpers),
         **{f"_helper_{module}.py": relocated(text, spec.helpers) for module, text in spec.helpers.items()},
         **({"tensors.pt": _saved(trained)} if trained else {}),
-        **_runtime_files(each.source for each in bundle.kernels),
+        **_runtime_files(kernel.source for kernel in bundle.kernels),
     }
 
 
@@ -73,7 +73,7 @@ def readme(bundle: Bundle) -> str:
 
 
 def _rendered(name: str, bundle: Bundle, **more: object) -> str:
-    is_trained = any(each.startswith(WEIGHTS) for each in bundle.spec.tensors)
+    is_trained = any(name.startswith(WEIGHTS) for name in bundle.spec.tensors)
     return _TEMPLATES.get_template(f"{name}.jinja").render(export=bundle, is_trained=is_trained, **more)
 
 
@@ -85,7 +85,7 @@ def _runtime_files(sources: Iterable[str]) -> dict[str, str]:
     modules = [*_ALWAYS, *(module for own, others, _ in used.values() for module in (own, *others))]
     headers = [header for *_, own in used.values() for header in own] + _included(text)
     for header in headers:
-        headers += [each for each in _included(_read(f"include/{header}")) if each not in headers]
+        headers += [name for name in _included(_read(f"include/{header}")) if name not in headers]
     paths = [*(f"{module}.py" for module in modules), *(f"include/{header}" for header in headers)]
     exported = "".join(f"from .{own} import {name}\n" for name, (own, *_) in used.items())
     return {"_runtime/__init__.py": f'"""Builds and launches the kernels."""\n\n{exported}'.rstrip() + "\n"} | {
@@ -103,5 +103,5 @@ def _read(path: str) -> str:
 
 
 def _saved(tensors: Mapping[str, Stored]) -> bytes:
-    torch.save({name: each.tensor() for name, each in tensors.items()}, file := io.BytesIO())
+    torch.save({name: stored.tensor() for name, stored in tensors.items()}, file := io.BytesIO())
     return file.getvalue()

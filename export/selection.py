@@ -35,16 +35,17 @@ def select(store: Store, config: Config, name: str, asked: int | None, stage: No
                 raise RunError(f"Candidate {candidate.id} failed its check: {evaluation.status}. {evaluation.reason}")
     task = Task(spec)
     workloads = task.workloads(for_gpu=bool(target.arch))
-    chosen = {each.label: kernels[0] if asked else _fastest(kernels, each.label) for each in workloads}
-    used = [each for each in kernels if each is kernels[0] or each in chosen.values()]
-    made = ", ".join(f"{each.candidate} ({store.candidate(each.candidate).mutator})" for each in used)
+    chosen = {task.label: kernels[0] if asked else _fastest(kernels, task.label) for task in workloads}
+    used = [kernel for kernel in kernels if kernel is kernels[0] or kernel in chosen.values()]
+    made = ", ".join(f"{kernel.candidate} ({store.candidate(kernel.candidate).mutator})" for kernel in used)
+    noun = "candidates" if len(used) > 1 else "candidate"
     bundle = Bundle(
         name,
         spec,
         used,
-        [route_for(each, kernel.module) for each in workloads if (kernel := chosen[each.label])],
-        {each.label: each.spec.sizes for each in workloads},
-        f"candidate{'s' * (len(used) > 1)} {made} of the run {store.folder.absolute().name}, for the task {spec.name}",
+        [route_for(task, kernel.module) for task in workloads if (kernel := chosen[task.label])],
+        {task.label: task.spec.sizes for task in workloads},
+        f"{noun} {made} of the run {store.folder.absolute().name}, for the task {spec.name}",
         needs_eval=reads_mode(any_model(task)),
         any_size=draws_numbers(workloads[0]),
     )
@@ -83,7 +84,7 @@ def _candidates(store: Store, asked: int | None) -> list[Candidate]:
 
 def _fastest(kernels: Sequence[Kernel], workload: str) -> Kernel | None:
     """None where PyTorch is as fast."""
-    ratios = [_over_eager(each.evaluation, workload) for each in kernels]
+    ratios = [_over_eager(kernel.evaluation, workload) for kernel in kernels]
     scores = [ratio.median * (1 if i else SPECIALIST_LEAD) for i, ratio in enumerate(ratios)]
     place = scores.index(max(scores))
     return kernels[place] if _gains(ratios[place]) else None
@@ -95,15 +96,19 @@ def _caveats(bundle: Bundle) -> list[str]:
     ratios = [_over_eager(kernel.evaluation, name) for name in bundle.workloads if (kernel := bundle.kernel_for(name))]
     if not any(map(_gains, ratios)) or speedup["eager"] < 1:
         return [NOT_FASTER]
-    timings = [each for kernel in bundle.kernels for each in kernel.evaluation.timings]
-    if bundle.kind == "cpu" and all(each.seconds["eager"] - each.seconds["kernel"] < CHECK_SECONDS for each in timings):
+    timings = [timing for kernel in bundle.kernels for timing in kernel.evaluation.timings]
+    if bundle.kind == "cpu" and all(
+        timing.seconds["eager"] - timing.seconds["kernel"] < CHECK_SECONDS for timing in timings
+    ):
         return [NOT_ENOUGH]
     compiled = min(speedup.get(name, 1.0) for name in ("compile", "autotune"))
     return ["It is slower than torch.compile."] if compiled < 1 / LEAST_GAIN else []
 
 
 def _over_eager(evaluation: Evaluation, workload: str) -> Ratio:
-    return next((each.speedup["eager"] for each in evaluation.timings if each.workload == workload), Ratio(0, 0, 0))
+    return next(
+        (timing.speedup["eager"] for timing in evaluation.timings if timing.workload == workload), Ratio(0, 0, 0)
+    )
 
 
 def _gains(ratio: Ratio) -> bool:

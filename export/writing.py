@@ -67,11 +67,11 @@ def _swap(folder: Path, new: Path, old: Path) -> None:
     """What an earlier export wrote goes, and what the user has added stays."""
     manifest = folder / MANIFEST
     earlier = {MANIFEST, *manifest.read_text(encoding="utf-8").split()} if manifest.exists() else set()
-    present = {each.name for each in folder.iterdir()}
-    if own := sorted({each.name for each in new.iterdir()} & present - earlier):
+    present = {entry.name for entry in folder.iterdir()}
+    if own := sorted({entry.name for entry in new.iterdir()} & present - earlier):
         raise UsageError(f"{folder / own[0]} is not from an export, and would be overwritten. Move it away first.")
     old.mkdir()
     for name in earlier & present:
         (folder / name).rename(old / name)
-    for each in list(new.iterdir()):
-        each.rename(folder / each.name)
+    for entry in list(new.iterdir()):
+        entry.rename(folder / entry.name)

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from .exported import ExportedModel
-from .routes import LITERALS, PLAIN, Route, outline, tensors_of, weights_of, without_sizes
+from .routes import LITERALS, PLAIN, Route, signature_of, tensors_of, weights_of, without_sizes
 from .weights import match_weights, move, named_weights
 
 Call = Callable[..., Any]
@@ -72,9 +72,11 @@ class Binding:
             return declined(model, f"its kernels are for one {kernels.device} device")
         if settings_of(model) != model._kernel_settings:
             return declined(model, "a submodule or an attribute was changed after it was made")
-        if not (name := _kernel_for(model, outline(args))):
+        if not (name := _kernel_for(model, signature_of(args))):
             measured = "; ".join(route.workload for route in kernels.routes)
-            return declined(model, f"it has no kernel for {outline(args)} with these settings. It has for: {measured}")
+            return declined(
+                model, f"it has no kernel for {signature_of(args)} with these settings. It has for: {measured}"
+            )
         if (place := (name, devices.pop())) not in self._kernels:
             self._kernels[place] = self._bind(model, *place)
         return self._kernels[place]
@@ -129,7 +131,7 @@ def declined(model: ExportedModel, why: str) -> None:
 
 
 def _kernel_for(model: ExportedModel, inputs: list[Any]) -> str | None:
-    given = [model._kernel_outline, outline(list(weights_of(model).values())), inputs]
+    given = [model._kernel_arguments, signature_of(list(weights_of(model).values())), inputs]
 
     def needs(route: Route) -> list[Any]:
         return [route.arguments, route.weights, route.inputs]

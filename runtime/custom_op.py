@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .exported import ExportedModel
-from .routes import Route, filled, mapped, outline, tensors_of, weights_of
+from .routes import Route, filled, mapped, signature_of, tensors_of, weights_of
 
 _SCHEMA = "forward(Tensor model, Tensor[] inputs, Tensor[] weights, str route) -> Tensor[]"
 _LIBRARIES: list[torch.library.Library] = []  # An operator lasts as long as its library.
@@ -65,7 +65,7 @@ def traced(model: ExportedModel, args: tuple[Any, ...]) -> Any:
         return NotImplemented
     call, routes = model._kernel_operator
     for key, route in routes.items():
-        given = [model._kernel_outline, outline(weights), outline(args)]
+        given = [model._kernel_arguments, signature_of(weights), signature_of(args)]
         if given == [route.arguments, route.weights, route.inputs]:
             return filled(route.outputs, call(model._kernel_handle.tensor, inputs, weights, key))
     return NotImplemented
@@ -79,6 +79,6 @@ def _run(model: ExportedModel, route: Route, inputs: list[Tensor], weights: list
             result = mapped(torch.clone, torch.func.functional_call(model, dict(zip(own, weights, strict=True)), args))
         elif (result := model._run_kernel(args)) is NotImplemented:
             result = mapped(torch.clone, model._run_reference(args))  # It may have given views of its inputs.
-    if (outlined := mapped(outline, result)) != route.outputs:
-        raise RuntimeError(f"{model._kernels.name} was compiled for the outputs {route.outputs}, and gave {outlined}")
+    if (signature := mapped(signature_of, result)) != route.outputs:
+        raise RuntimeError(f"{model._kernels.name} was compiled for the outputs {route.outputs}, and gave {signature}")
     return [each.contiguous() for each in tensors_of(result)]

@@ -13,7 +13,7 @@ from . import custom_op
 from .binding import Binding, declined, key_of, settings_of
 from .compiler import BuildError
 from .exported import ExportedModel, Kernels
-from .routes import outline, tensors_of
+from .routes import signature_of, tensors_of
 from .weights import named_weights
 
 
@@ -31,7 +31,7 @@ class DropIn(ExportedModel):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._kernel_arguments = args, kwargs
-        self._kernel_outline = arguments_of(super().__init__, args, kwargs)
+        self._kernel_arguments = arguments_of(super().__init__, args, kwargs)
         self._kernel_settings = settings_of(self)
         self._kernel_binding = None
         self._kernel_handle = custom_op.Handle(self)
@@ -107,10 +107,10 @@ class DropIn(ExportedModel):
 
 
 def arguments_of(constructor: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The same outline, whether they were given by position, by name or by default."""
+    """The same signature, whether they were given by position, by name or by default."""
     bound = inspect.signature(constructor).bind(*args, **kwargs)
     bound.apply_defaults()
-    return outline(dict(bound.arguments))
+    return signature_of(dict(bound.arguments))
 
 
 def _unbind(model: ExportedModel, *_: object) -> None:

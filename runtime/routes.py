@@ -23,28 +23,28 @@ class Like(NamedTuple):
 
 @dataclass(frozen=True)
 class Route:
-    """One workload, as outlines, and the kernel that was fastest on it."""
+    """One workload, as signatures, and the kernel that was fastest on it."""
 
     workload: str
     kernel: str  # A module of the package.
     arguments: dict[str, Any]  # The constructor's.
     weights: list[Like]  # Parameters, then buffers.
     inputs: list[Any]
-    outputs: Any  # None where a call cannot be an operator: it changes a tensor, or its outputs' outline varies.
+    outputs: Any  # None where a call cannot be an operator: it changes a tensor, or its outputs' signature varies.
 
 
-def outline(value: Any) -> Any:
+def signature_of(value: Any) -> Any:
     """`value` with a Like for each tensor, a list for each tuple, and a type's name for what is no literal."""
     if type(value) in PLAIN:
         return Like(tuple(value.shape), value.dtype, value.layout)
     if isinstance(value, dict):
-        return {name: outline(each) for name, each in value.items()}
+        return {name: signature_of(each) for name, each in value.items()}
     if isinstance(value, (list, tuple)):
-        return [outline(each) for each in value]
+        return [signature_of(each) for each in value]
     return value if type(value) in LITERALS else f"<{type(value).__name__}>"
 
 
-def without_sizes(outlined: Any) -> Any:
+def without_sizes(signature: Any) -> Any:
     """What must be the same for a kernel to be tried at sizes that were not measured."""
 
     def loosened(leaf: Any) -> Any:
@@ -52,7 +52,7 @@ def without_sizes(outlined: Any) -> Any:
             return len(leaf.shape), leaf.dtype, leaf.layout
         return type(leaf) if type(leaf) in (int, float) else leaf
 
-    return mapped(loosened, outlined)
+    return mapped(loosened, signature)
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
@@ -72,10 +72,10 @@ def tensors_of(value: Any) -> list[torch.Tensor]:
     return [value] if isinstance(value, torch.Tensor) else []
 
 
-def filled(outlined: Any, tensors: list[torch.Tensor]) -> Any:
-    """The inverse of `outline` and `tensors_of` together."""
+def filled(signature: Any, tensors: list[torch.Tensor]) -> Any:
+    """The inverse of `signature_of` and `tensors_of` together."""
     rest = list(tensors)
-    return mapped(lambda leaf: rest.pop(0) if isinstance(leaf, Like) else leaf, outlined)
+    return mapped(lambda leaf: rest.pop(0) if isinstance(leaf, Like) else leaf, signature)
 
 
 def weights_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:

@@ -131,13 +131,13 @@ def optimize(
     """
     if not callable(module_or_function) or isinstance(module_or_function, type):
         raise UsageError(f"optimize takes an instance of torch.nn.Module or a function, not {module_or_function!r}.")
-    examples = [_arguments(each) for each in (example_inputs, *more_inputs)]
+    examples = [_arguments(given) for given in (example_inputs, *more_inputs)]
     options = [options] if isinstance(options, str) else list(options)
-    if fixed := [each for each in options if re.match(r"\+*task=", each)]:
+    if fixed := [option for option in options if re.match(r"\+*task=", option)]:
         raise UsageError(f"{fixed[0]} has no effect here: the task is the module.")
     title = getattr(module_or_function, "__name__", type(module_or_function).__name__).strip("<>")
     spec = capture(module_or_function, examples, title)
-    device = next((each.device for each in tensors_of(examples) if each.is_cuda), None)
+    device = next((tensor.device for tensor in tensors_of(examples) if tensor.is_cuda), None)
     given = {"backend": "triton" if device else "cpp", "budget.evaluations": evaluations, "budget.minutes": minutes}
     given |= {"run_dir": run_dir and os.fspath(run_dir)}
     options = [*(f"{key}={value}" for key, value in given.items() if value is not None), *options]
@@ -166,7 +166,7 @@ def _arguments(inputs: Inputs) -> Sequence[Any]:
 def _in_subprocess(verbose: bool, work: Callable[..., Any], *arguments: Any) -> Any:
     def say(text: str) -> None:
         if verbose:
-            print("".join(each if each.isprintable() or each == "\n" else "?" for each in text), flush=True)
+            print("".join(char if char.isprintable() or char == "\n" else "?" for char in text), flush=True)
 
     return call_in_subprocess(work, *arguments, say=say, threads=torch.get_num_threads())
 
@@ -174,7 +174,7 @@ def _in_subprocess(verbose: bool, work: Callable[..., Any], *arguments: Any) -> 
 def _imported(bundle: Bundle) -> Any:
     """Through the cache, since Triton reads its kernels from their files."""
     files = {path: text.encode() if isinstance(text, str) else text for path, text in module_files(bundle).items()}
-    digest = hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in files.values())).hexdigest()
+    digest = hashlib.sha256(b"".join(hashlib.sha256(data).digest() for data in files.values())).hexdigest()
     if (name := f"{bundle.name}_{digest[:12]}") not in sys.modules:
         folder = cache_folder() / "modules" / name
         for path, content in files.items():

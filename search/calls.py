@@ -56,7 +56,7 @@ class Calls:
         usd = model.cost(tokens_in(call.prompt), 0) if dearest is None else dearest
         if budget.limits.usd is not None:
             budget.next_usd = usd or 0.0
-            is_unpriced = any(each.model not in self._dearest for each in self.in_flight.values())
+            is_unpriced = any(other.model not in self._dearest for other in self.in_flight.values())
             if is_unpriced or budget.spending.known_usd + budget.next_usd > budget.limits.usd:
                 return False
             budget.next_usd = 0.0

@@ -30,13 +30,15 @@ def confirm(store: Store, cluster: Cluster, budget: Budget, listener: Listener) 
     if (best := store.best()) is None or best.is_confirmed or not cluster.device.target.can_time:
         return
     # A lucky figure can push the fastest kernel out of its cell, so finalists need not be elites.
-    finalists = [each for each in store.fittest(FINALISTS) if each.fitness >= FINALIST_REACH * best.candidate.fitness]
+    finalists = [
+        found for found in store.fittest(FINALISTS) if found.fitness >= FINALIST_REACH * best.candidate.fitness
+    ]
     if len(finalists) > 1:
         listener.stage(f"Timing {len(finalists)} finalists again")
         measure_again(finalists, store, cluster, budget)
-    both = {each.id: each.fitness * store.candidate(each.id).fitness for each in finalists}
+    both = {finalist.id: finalist.fitness * store.candidate(finalist.id).fitness for finalist in finalists}
     standing = sorted(filter(both.get, both), key=lambda number: -both[number])
-    while choices := standing or [each.id for each in store.elites()]:
+    while choices := standing or [elite.id for elite in store.elites()]:
         winner = choices.pop(0)
         listener.stage(f"Confirming candidate {winner} in fresh processes")
         evaluation = cluster.submit(Job(store.source(winner), "confirm")).result()

@@ -97,8 +97,8 @@ class Loop:
             self._selection.settle()
             self._is_settled = True
         # A reply is paid for, so it does not wait for many choices before it is stored.
-        patience = time.monotonic() + LONGEST_ROUND
-        while self._step() and not (time.monotonic() > patience and self._calls and self._calls.has_answers):
+        deadline = time.monotonic() + LONGEST_ROUND
+        while self._step() and not (time.monotonic() > deadline and self._calls and self._calls.has_answers):
             pass
 
     def _step(self) -> bool:

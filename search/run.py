@@ -40,7 +40,7 @@ class Run:
         folder = Path(config.run_dir).expanduser() if config.run_dir else None
         if folder and not store:
             require_free(folder)
-        self._starts = [each for path in config.start_from for each in _starting_points(Path(path).expanduser())]
+        self._starts = [start for path in config.start_from for start in _starting_points(Path(path).expanduser())]
         self._guidance = _inherited_guidance(Path(source).expanduser()) if (source := config.llm.prompts_from) else []
         self._models = _models(config)
         self._spec = spec = spec.against(config.eval.against)
@@ -109,7 +109,9 @@ class Run:
         store, hardware = self.store, self._cluster.device.hardware
         if store.get("hardware", hardware) != hardware:
             untimed = [
-                each for each in store.candidates() if each.evaluation and each.evaluation.status == "unmeasured"
+                stored
+                for stored in store.candidates()
+                if stored.evaluation and stored.evaluation.status == "unmeasured"
             ]
             which = f"{len(untimed)} unmeasured candidates are evaluated" if untimed else "elites are measured"
             self._listener.note(f"The run was on {store.get('hardware')}, so its {which} again.")
@@ -145,7 +147,7 @@ def _inherited_guidance(folder: Path) -> list[Variant]:
         ranked = Population(other.transcript.variants(), other.candidates()).ranked()
     if not ranked:
         raise UsageError(f"The run in {folder} used no LLM, so it has no prompts to start from.")
-    return [Variant(None, f"variant {each.id} of {folder.name}", each.sections) for each in ranked[:INHERITED_VARIANTS]]
+    return [Variant(None, f"variant {old.id} of {folder.name}", old.sections) for old in ranked[:INHERITED_VARIANTS]]
 
 
 def _starting_points(path: Path) -> Iterator[Proposal]:

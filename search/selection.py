@@ -133,7 +133,7 @@ class Selection:
             order = self._planner.ask_llm(busy, self.grid.thresholds(), self.choose_model())
             if not order:
                 return None
-            best = [each.id for each in self.grid.elites()[:1] if each.fitness > order.base or not order.parents]
+            best = [elite.id for elite in self.grid.elites()[:1] if elite.fitness > order.base or not order.parents]
             return replace(order, island=island, contrast=tuple(best))
         return None
 
@@ -160,7 +160,7 @@ class Selection:
             if candidate.fitness >= WORTH_TUNING * candidate.genes["base"]:
                 self._to_tune[candidate.id] = candidate
         elif (idea := candidate.genes["idea"]) in self._to_tune:
-            self._to_tune[idea] = max(self._to_tune[idea], candidate, key=lambda each: each.fitness)
+            self._to_tune[idea] = max(self._to_tune[idea], candidate, key=lambda setting: setting.fitness)
 
     def _next_setting(self) -> Proposal | None:
         for idea, best in list(self._to_tune.items()):
@@ -179,7 +179,7 @@ class Selection:
         planner = self._planner if self._models and name == "synthesis" else None
         if planner and (proposal := planner.ask_rules(busy, self.grid.thresholds(), self._rng)):
             return replace(proposal, genes=proposal.genes | {"island": island, "arm": name})
-        parents = {each.id: each for each in self._islands.ask(island, self._rng) + self.grid.elites()}
+        parents = {elite.id: elite for elite in self._islands.ask(island, self._rng) + self.grid.elites()}
         found = filter(None, (self._mutators[name].ask(parent, self._rng) for parent in parents.values()))
         if not (proposals := list(itertools.islice(found, RIVALS if self._surrogate else 1))):
             return None
@@ -196,17 +196,17 @@ class Selection:
                 order, parents=(failed.id,), base=failed.genes["base"], island=failed.genes["island"]
             )
         if kind == "write":
-            return replace(order, base=best[0].fitness if best else 1.0, contrast=tuple(each.id for each in best[:2]))
-        parents = [each for each in elites if each.cell and each.cell[1]][:2] if kind == "cross" else elites[:1]
+            return replace(order, base=best[0].fitness if best else 1.0, contrast=tuple(elite.id for elite in best[:2]))
+        parents = [elite for elite in elites if elite.cell and elite.cell[1]][:2] if kind == "cross" else elites[:1]
         if len(parents) < (2 if kind == "cross" else 1) or not (cell := parents[0].cell):
             return None
-        others = [each for each in self._islands.grids[island].elites() if each not in parents]
-        unlike = sorted(others[1:], key=lambda each: -_distance(each, parents[0]) * each.fitness)
+        others = [elite for elite in self._islands.grids[island].elites() if elite not in parents]
+        unlike = sorted(others[1:], key=lambda elite: -_distance(elite, parents[0]) * elite.fitness)
         return replace(
             order,
-            parents=tuple(each.id for each in parents),
-            base=max(each.fitness for each in parents),
-            contrast=() if kind == "cross" else tuple(each.id for each in others[:1] + unlike[:1]),
+            parents=tuple(parent.id for parent in parents),
+            base=max(parent.fitness for parent in parents),
+            contrast=() if kind == "cross" else tuple(elite.id for elite in others[:1] + unlike[:1]),
             target=self.moves.target(cell, self.grid.thresholds(), self._rng) if kind == "move" else None,
             hints=self.moves.hints(cell),
         )

@@ -5,7 +5,8 @@ import re
 from concurrent.futures import Future
 
 from helpers import task_text
-from kernelqd.evaluators import Evaluation, Ratio, Roofline, SearchSpace, Timing
+from kernelqd.evaluators import Evaluation, Job, Ratio, Roofline, SearchSpace, SettingResult, Timing
+from kernelqd.evaluators.cluster.interface import DeviceInfo
 from kernelqd.evaluators.protocol.results import Coverage, Profile
 
 UNLOWERED = task_text("x.cumsum(1, dtype=torch.float64).float()") + "INSTRUCTIONS = 'Keep it short.'\n"
@@ -19,31 +20,39 @@ def measured(speed, cell=(0, 0, 0)):
     return Evaluation("ok", "", cell, (timing,), Profile(("f",), (), 1.0), Coverage(1, 1, (), 1e-6), hardware="none")
 
 
+def evaluation_of(source):
+    facts = {"SPEED": 1.0, "CELL": (0, 0, 0), "ERROR": None}
+    exec("\n".join(re.findall(r"^(?:PARAMS|SPEED|CELL|ERROR) = .*", source, re.MULTILINE)), facts)
+    return Evaluation("wrong", facts["ERROR"]) if facts["ERROR"] else measured(facts["SPEED"], facts["CELL"])
+
+
+def setting_result(evaluation):
+    speedups = {timing.workload: timing.speedup["eager"].median for timing in evaluation.timings}
+    return SettingResult(evaluation.status, evaluation.reason, speedups)
+
+
+def done(result):
+    (future := Future()).set_result(result)
+    return future
+
+
 class StandIn:
-    hardware, capacity = "none", 2
+    capacity = 2
 
     def __init__(self, spec, config, note):
         from kernelqd.evaluators.backends import choose_targets
 
-        self.target = choose_targets(config.backend, config.arch, config.cluster.gpus)[0]
+        target = choose_targets(config.backend, config.arch, config.cluster.gpus)[0]
+        self.device = DeviceInfo(target, "none", "a stand-in", [Roofline("n=1", "other", 4096, 0, 1e-4, "cache")])
 
-    def submit(self, job):
-        facts = {"SPEED": 1.0, "CELL": (0, 0, 0), "ERROR": None}
-        exec("\n".join(re.findall(r"^(?:PARAMS|SPEED|CELL|ERROR) = .*", job.source, re.MULTILINE)), facts)
-        future = Future()
-        future.set_result(
-            Evaluation("wrong", facts["ERROR"]) if facts["ERROR"] else measured(facts["SPEED"], facts["CELL"])
-        )
-        return future
+    def submit(self, job, find_duplicate=None):
+        return done(evaluation_of(job.source))
+
+    def sweep(self, sweep):
+        return done([setting_result(self.submit(Job(source, "search")).result()) for source in sweep.sources])
 
     def search_space(self, source):
         return SearchSpace.of({"N": 1}, {"N": [1, 2, 3]}, [{"N": n} for n in (1, 2, 3)])
-
-    def describe_hardware(self):
-        return "a stand-in"
-
-    def rooflines(self):
-        return [Roofline("n=1", "other", 4096, 0, 1e-4, "cache")]
 
     def close(self):
         pass

@@ -4,7 +4,6 @@ import contextlib
 import json
 import pickle
 import re
-import shutil
 import textwrap
 from dataclasses import replace
 from pathlib import Path
@@ -12,18 +11,16 @@ from pathlib import Path
 import pytest
 import torch
 from fake_llm import FakeLlm
-from helpers import CASES, ROOT, eventually, kernel, spec, task_text
-from kernelqd.conf import Config, EvalConfig, UsageError
+from helpers import CASES, ROOT, eventually, kernel, spec
+from kernelqd.conf import EvalConfig, UsageError
 from kernelqd.evaluators import Job
-from kernelqd.evaluators.backends import choose_targets, extension, load_backend, target
-from kernelqd.evaluators.backends.gpu import nsight
+from kernelqd.evaluators.backends import backend_of, choose_targets, extension, load_backend
+from kernelqd.evaluators.backends.gpu import discovery, nsight
 from kernelqd.evaluators.backends.gpu.kernel_info import KernelInfo
-from kernelqd.evaluators.cluster.local import LocalCluster
 from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.evaluators.protocol.target import ARCHITECTURES, Gpu, Target
 from kernelqd.export.writing import write as write_export
 from kernelqd.mutators.synthesis import Structures
-from kernelqd.tasks import TaskSpec, read_task
 from kernelqd.tasks.task import Task
 from stand_in import StandIn
 from test_export import bundle_of, imported
@@ -52,16 +49,25 @@ def example(evaluator):
 
 
 def test_builds_travel_as_bytes_and_are_not_made_again(evaluator, example, monkeypatch):
-    built = pickle.loads(pickle.dumps(evaluator.pack(example, evaluator.builder.build(example))))
-    for unit in built.units:
-        load_backend(evaluator.target).artefact(unit).unlink()
+    built = pickle.loads(pickle.dumps(evaluator.builder.build(example)))
+    for binary in built.binaries:
+        load_backend(evaluator.target).cache_file(binary.unit).unlink()
     with monkeypatch.context() as patch:
-        patch.setattr("kernelqd.evaluators.builder.Process", None)
+        patch.setattr("kernelqd.evaluators.build.compiler.Process", None)
         assert evaluator.measure(Job(example, "search"), built).fitness
     if evaluator.target.backend == "triton":  # Its cache must find the files at their new place.
-        (group,) = (data for name, data in built.parcel.workshop.items() if "__grp__" in name)
-        named = {path.removeprefix("<workshop>/") for path in json.loads(group)["child_paths"].values()}
-        assert named <= built.parcel.workshop.keys() and any(name.endswith(".cubin") for name in named)
+        (group,) = (data for name, data in built.jit_files.items() if "__grp__" in name)
+        named = {path.removeprefix("<build folder>/") for path in json.loads(group)["child_paths"].values()}
+        assert named <= built.jit_files.keys() and any(name.endswith(".cubin") for name in named)
+
+
+@pytest.mark.parametrize("evaluator", ["triton"], indirect=True)
+def test_what_triton_compiled_lasts_and_is_given_to_that_file_alone(evaluator, example):
+    built, cache = evaluator.builder.build(example), evaluator.builder._jit_cache
+    assert cache.load(example) == built.jit_files != {}
+    assert cache.load(f"{example}# Another file.") == {}
+    cache._file(example).write_bytes(b"cut short")
+    assert evaluator.builder.build(example).jit_files.keys() == built.jit_files.keys()
 
 
 def test_the_example_is_built_checked_described_and_tunable(evaluator, example):
@@ -185,7 +191,7 @@ def test_load_inline_is_built_for_the_target():
     source = "__global__ void twice(float4* x) { x[threadIdx.x].x *= x[threadIdx.x].y + x[threadIdx.x].z; }"
     top = "from torch.utils.cpp_extension import load_inline\n"
     top += f"own = load_inline('own', '', {source!r}, functions=['run'], verbose=True, no_implicit_headers=True)\n"
-    with Evaluator(spec("x * 2"), EAGER, choose_targets(source=top)[0]) as evaluator:
+    with Evaluator(spec("x * 2"), EAGER, choose_targets(backend_of(top))[0]) as evaluator:
         right = evaluator.evaluate(Job(kernel("own.run(x)", top=top), "confirm"))
         broken = evaluator.evaluate(Job(kernel("own.run(x)", top=top.replace("float4", "nonesuch")), "confirm"))
     assert (right.status, right.profile and right.profile.launches) == ("unmeasured", ("run",)), right.reason
@@ -211,7 +217,7 @@ def test_an_unmeasured_search_shows_no_speed_and_is_measured_when_resumed_with_a
 
     before = [each["status"] for each in cli("inspect", run, "candidates", "--json").json]
     with monkeypatch.context() as patch:
-        patch.setattr(target, "visible_gpus", lambda: [h100(0)])
+        patch.setattr(discovery, "visible_gpus", lambda: [h100(0)])
         patch.setattr("kernelqd.search.run.open_cluster", StandIn)
         assert cli("resume", run, "llm.model=null", "llm.api_base=null").status == 0
     after = [each["status"] for each in cli("inspect", run, "candidates", "--json").json]
@@ -236,10 +242,12 @@ def h100(number, name="H100"):
 def test_gpus_are_chosen(monkeypatch):
     assert [each.backend for each in choose_targets()] == ["cpp"]
     gpus = [h100(0), h100(1, "H200"), h100(2)]
-    for module in ("", ".target"):
+    for module in ("", ".gpu.discovery"):
         monkeypatch.setattr(f"kernelqd.evaluators.backends{module}.visible_gpus", lambda: gpus)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,5,3")
-    assert [(each.backend, each.gpu.selector) for each in choose_targets(gpus=[0, 2])] == [
+    assert [
+        (each.backend, discovery.visibility([each.gpu])["CUDA_VISIBLE_DEVICES"]) for each in choose_targets(gpus=[0, 2])
+    ] == [
         ("triton", "7"),
         ("triton", "3"),
     ]
@@ -267,49 +275,12 @@ def test_nsight_computes_report_is_read():
     assert nsight.read_metrics(log) == ["Nsight Compute on f: L2 hit rate 12.5%, time 1,024 ns"]
 
 
-@pytest.fixture
-def mirrored(monkeypatch, tmp_path):
-    """The plugin's back end, on two pretended GPUs, with a script in the place of ncu."""
+def test_a_back_end_from_another_package_is_found_and_used(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tests" / "plugin")
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests" / "plugin"))
-    report = '"ID","Kernel Name","Metric Name","Metric Unit","Metric Value"\n"0","f","gpu__time_duration.sum","ns","9"'
-    (ncu := tmp_path / "ncu").write_text(
-        f"""#!/bin/sh\nwhile [ "$1" != --metrics ]; do [ "$1" = --log-file ] && log=$2; shift; done\nshift 2\n"$@"\n"""
-        f"""echo '{report}' > "$log"\n"""
-    )
-    ncu.chmod(0o755)
-    monkeypatch.setattr(
-        nsight.shutil, "which", lambda name, real=shutil.which, **k: str(ncu) if name == "ncu" else real(name, **k)
-    )
-    return [Target("mirrored", gpu=replace(h100(0), uuid=f"{tmp_path.name}-{n}")) for n in range(2)]
-
-
-def test_a_device_with_its_own_memory_gets_the_same_verdicts(mirrored):
-    assert choose_targets("mirrored") == [Target("mirrored")]
-    folder = CASES / "relu"
-    files = sorted(file for file in folder.glob("*_*.py") if not file.name.startswith("crash"))
-    with Evaluator(read_task(str(folder / "task.py")), replace(EAGER, nsight=False), mirrored[0]) as evaluator:
-        for file in files:
-            evaluation = evaluator.evaluate(Job(file.read_text(), "search"))
-            if file.name.startswith("nogain"):
-                assert evaluation.fitness < 2, file.name
-            else:
-                assert evaluation.status == {"right": "ok"}.get(file.name[:5], "wrong"), (file.name, evaluation.reason)
-            assert all(timing.caches == "cold" for timing in evaluation.timings)
-
-
-def test_a_cluster_uses_every_gpu_and_profiles_elites(mirrored):
-    task = TaskSpec(
-        "test", task_text("self.fc(x)", init="self.fc = nn.Linear(cols, 600)", sizes="rows = 4\ncols = 512")
-    )
-    source, used, judge = task.text + "\nModelNew = Model\n", set(), Evaluator.judge
-    config = replace(Config(eval=EAGER), cluster=replace(Config().cluster, builders=1))
-    with pytest.MonkeyPatch.context() as patch, contextlib.closing(LocalCluster(task, config, mirrored)) as cluster:
-        patch.setattr(Evaluator, "judge", lambda self, *job: used.add(self.target.gpu.uuid) or judge(self, *job))
-        futures = [cluster.submit(Job(f"{source}# {bar}", bars={(0, 0, 0): bar})) for bar in (0, 100)]
-        elite, loser = (each.result() for each in futures)
-    assert len(used) == 2
-    assert (elite.profile.feedback, loser.profile.feedback) == (("Nsight Compute on f: time 9 ns",), ()), elite.notes
+    assert choose_targets("outside") == [Target("outside")]
+    evaluation = evaluated(spec("x * 2"), kernel("x + x"), "outside")
+    assert (evaluation.status, evaluation.hardware.partition(",")[0]) == ("ok", "other hardware")
 
 
 def test_load_inline_runs_on_the_cpu():

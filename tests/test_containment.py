@@ -124,7 +124,7 @@ def test_output_is_capped(attempt):
 
 def test_it_cannot_answer_for_itself(attempt):
     forged = b'\x11\0\0\0{"result": "ok!"}'
-    line = "sys._getframe(3).f_locals['self']._channel._line"
+    line = "next(x for x in __import__('gc').get_objects() if type(x).__name__ == 'Channel')._socket"
     assert attempt(f"{line}.sendall({forged!r})").status == "rejected"
 
 

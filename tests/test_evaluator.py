@@ -3,22 +3,24 @@
 import os
 import random
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 import torch
 from helpers import kernel, spec, task_text
 from kernelqd.conf import EvalConfig, UsageError
 from kernelqd.evaluators import Job, cell_name
+from kernelqd.evaluators.backends.arena import create_host_arena
 from kernelqd.evaluators.correctness.compare import compare
 from kernelqd.evaluators.correctness.oracle import Oracle
+from kernelqd.evaluators.correctness.trials import Trials
 from kernelqd.evaluators.host.evaluator import Evaluator
-from kernelqd.evaluators.protocol.results import Refusal
-from kernelqd.evaluators.tensors import Slot, Writer
+from kernelqd.evaluators.protocol.errors import Refusal
+from kernelqd.evaluators.protocol.results import WORKING_SETS, Peaks
 from kernelqd.evaluators.timing import load, roofline
 from kernelqd.evaluators.timing.feed import SlidingFeed
-from kernelqd.evaluators.timing.race import AUDIT_TRIES, Race, median_with_interval
-from kernelqd.evaluators.workload import Counting, Workload
+from kernelqd.evaluators.timing.statistics import median_with_interval
+from kernelqd.evaluators.timing.timer import AUDIT_TRIES, InterleavedTimer
+from kernelqd.evaluators.timing.workload import OperatorCounter
 from kernelqd.tasks import TaskSpec
 from kernelqd.tasks.draws import Draws
 from kernelqd.tasks.task import Task
@@ -102,7 +104,8 @@ def test_a_refusal_says_why(doubling, source, status, reason):
 
 def test_losers_are_timed_briefly_challengers_again_and_quotes_at_length(doubling):
     source, cell = kernel("x * 2"), (0, 0, 0)
-    loser, challenger, quoted = (doubling.evaluate(Job(source, bars)) for bars in ({cell: 1e6}, {cell: 1e-6}, None))
+    jobs = Job(source, "search", {cell: 1e6}), Job(source, "search", {cell: 1e-6}), Job(source, "confirm")
+    loser, challenger, quoted = map(doubling.evaluate, jobs)
     assert [each.reason for each in (loser, challenger, quoted)] == [""] * 3
     assert loser.timings[0].rounds < challenger.timings[0].rounds < quoted.timings[0].rounds
     ratio = quoted.ratio("eager")
@@ -112,23 +115,23 @@ def test_losers_are_timed_briefly_challengers_again_and_quotes_at_length(doublin
 
 
 def test_the_audit_outlasts_a_burst_of_other_work(doubling, monkeypatch):
-    delays, batch = [1.0] * (AUDIT_TRIES + 2), Race._batch
+    delays, batch = [1.0] * (AUDIT_TRIES + 2), InterleavedTimer._audited_batch
 
-    def delayed(*arguments, keep_all=False, **more):
-        return batch(*arguments, keep_all=keep_all, **more) + (delays.pop() if keep_all and delays else 0)
+    def delayed(timer, feed):
+        return batch(timer, feed) + (delays.pop() if delays else 0)
 
-    monkeypatch.setattr(Race, "_batch", delayed)
-    monkeypatch.setattr("kernelqd.evaluators.timing.race.AUDIT_PATIENCE", 15)
+    monkeypatch.setattr(InterleavedTimer, "_audited_batch", delayed)
+    monkeypatch.setattr("kernelqd.evaluators.timing.timer.AUDIT_SECONDS", 15)
     evaluation = doubling.evaluate(Job(kernel("x * 2"), "confirm"))
     assert (evaluation.status, delays) == ("ok", []), evaluation.reason
 
 
 @pytest.mark.parametrize(("peak", "is_kept"), [(1e3, False), (1e15, True)])
 def test_peaks_that_a_kernel_beats_are_not_kept_for_the_next_run(doubling, monkeypatch, tmp_path, peak, is_kept):
-    peaks, file = roofline.Peaks(peak, [peak] * len(roofline.WORKING_SETS)), tmp_path / "peaks.json"
-    roofline.save_peaks(peaks, file)
+    peaks, file = Peaks(peak, [peak] * len(WORKING_SETS)), tmp_path / "peaks.json"
     monkeypatch.setattr(roofline, "peaks_file", lambda: file)
-    monkeypatch.setattr(doubling._measuring, "peaks", peaks)
+    roofline.save_peaks(peaks)
+    monkeypatch.setattr(doubling._testbed, "peaks", peaks)
     assert doubling.evaluate(Job(kernel("x * 2"), "search")).status == "ok"
     assert file.exists() == is_kept
 
@@ -136,7 +139,7 @@ def test_peaks_that_a_kernel_beats_are_not_kept_for_the_next_run(doubling, monke
 @pytest.mark.parametrize(("is_causal", "keys"), [(False, 32), (True, 16)])
 def test_attention_counts_towards_the_roofline(is_causal, keys):
     x = torch.randn(2, 3, 32, 8)
-    with Counting() as counting:
+    with OperatorCounter() as counting:
         torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=is_causal)
     assert (counting.kind, counting.flops) == ("attention", 4 * x.numel() * keys)
 
@@ -155,7 +158,7 @@ def test_lower_precision_passes_where_it_is_allowed_and_the_baseline_may_use_it(
     with Evaluator(TaskSpec("test", task_text("x * 2") + line), EvalConfig(["eager"], **config)) as evaluator:
         assert evaluator.evaluate(Job(kernel("x * 2.001"), "search")).status == "ok"
         assert evaluator.evaluate(Job(kernel("x * 2.1"), "search")).status == "wrong"
-        assert evaluator._bench.precision == "high"
+        assert evaluator.builder.workers.options.precision == "high"
 
 
 def verdict(task, change):
@@ -213,17 +216,17 @@ def test_a_label_twice_passes_where_a_tie_can_lead_to_it():
 
 def test_an_output_that_is_rounding_error_is_no_task():
     with pytest.raises(UsageError, match="rounding error"):
-        Workload(Task(spec("F.layer_norm(x, (70,)).mean(1)")), 0, allow_constant_output=False)
+        Trials(Task(spec("F.layer_norm(x, (70,)).mean(1)")), 0, allow_constant_output=False, cache_bytes=0)
 
 
 def test_timed_calls_see_new_values_everywhere_and_the_evaluator_knows_which():
     task = Task(spec("x", args="x, t", inputs="torch.randn(cols, rows).T, torch.randint(9, (rows,))"))
-    feed, child = SlidingFeed(Draws(task), 5, 64), SimpleNamespace(arena=bytearray(1 << 20))
-    views = [[slot.view(child.arena) for slot in call if isinstance(slot, Slot)] for call in feed.places()]
+    feed, arena = SlidingFeed(Draws(task), 5, 64), create_host_arena(1 << 20)
+    views = [list(map(arena.view, call)) for call in feed.arguments()]
     seen = []
     for _ in range(2):
         feed.refresh()
-        feed.write(Writer(child.arena))
+        feed.write(arena)
         for call, (x, labels) in enumerate(views):
             torch.testing.assert_close([x, labels], feed.inputs(call), rtol=0, atol=0)
             assert all((x != earlier).float().mean() > 0.99 for earlier in seen)

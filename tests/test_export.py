@@ -17,7 +17,7 @@ from kernelqd.evaluators import Evaluation, Ratio, Timing
 from kernelqd.evaluators.protocol.results import Coverage
 from kernelqd.export.bundle import Bundle, Kernel
 from kernelqd.export.imports import relocated
-from kernelqd.export.outlines import reads_mode, route_for
+from kernelqd.export.routes import reads_mode, route_for
 from kernelqd.export.writing import write
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks.task import Task

@@ -26,7 +26,7 @@ from kernelqd.evaluators import Evaluation
 from kernelqd.export.bundle import Bundle, Kernel
 from kernelqd.export.formats import flashinfer, gpumode, kernelbench, kernels
 from kernelqd.export.formats.single_file import literal
-from kernelqd.export.outlines import reads_mode, route_for
+from kernelqd.export.routes import reads_mode, route_for
 from kernelqd.export.writing import write
 from kernelqd.tasks.stored import WEIGHTS, Stored
 from kernelqd.tasks.task import Task

@@ -1,6 +1,7 @@
 """The layout and the wheel."""
 
 import ast
+import graphlib
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from helpers import ROOT
 
 FOLDERS = ["cli", "search", "export", "mutators", "archive", "evaluators", "tasks", "runtime", "conf"]
+EVALUATORS = ["cluster", "host", "timing", "correctness", "worker", "build", "backends", "isolation", "protocol"]
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
@@ -22,6 +24,30 @@ def test_a_folder_imports_only_from_those_below_it(folder):
                 assert (node.module or node.names[0].name).partition(".")[0] in allowed, file
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 assert not node.module.startswith("kernelqd"), file
+
+
+def imports_of(file):
+    """The project's files that `file` imports, anywhere in its text."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            for name in node.names:
+                places = (base / f"{name.name}.py", base / name.name / "__init__.py", base / "__init__.py")
+                yield next((place for place in places if place.exists()), base.with_suffix(".py"))
+
+
+def test_no_imports_form_a_circle():
+    files = [file for folder in FOLDERS for file in (ROOT / folder).rglob("*.py")]
+    graph = {file: set(imports_of(file)) - {file} for file in files}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(files)
+
+
+def test_a_folder_of_evaluators_imports_only_from_those_below_it():
+    assert {folder.parent.name for folder in ROOT.glob("evaluators/*/__init__.py")} == set(EVALUATORS)
+    for place, name in enumerate(EVALUATORS):
+        for file in (ROOT / "evaluators" / name).rglob("*.py"):
+            imported = [other.relative_to(ROOT).parts for other in imports_of(file)]
+            assert {parts[1] for parts in imported if parts[0] == "evaluators"} <= set(EVALUATORS[place:]), file
 
 
 @pytest.mark.parametrize(
@@ -37,8 +63,9 @@ def test_heavy_libraries_are_imported_only_where_they_are_needed(module, absent)
 
 
 def test_the_wheel_holds_the_tree(tmp_path):
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "runs", "build", "tests")
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "runs", "tests")
     tree = shutil.copytree(ROOT, tmp_path / "tree", ignore=ignored)
+    shutil.rmtree(tree / "build", ignore_errors=True)
     files = {f"kernelqd/{file.relative_to(tree)}" for name in FOLDERS for file in (tree / name).rglob("*.*")}
     pip = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "--no-build-isolation", "-w", tmp_path, tree]
     subprocess.run(pip, check=True)

@@ -23,7 +23,7 @@ def cut_params(source: str) -> tuple[str, str, str]:
 def source_digest(source: str) -> str:
     """The same for files that differ only in comments, docstrings, indentation and blank lines."""
     before, params, after = cut_params(source)
-    return _digest(_meaning(before + "{}" * bool(params) + after), _meaning(params))
+    return _digest(_meaning(before + ("{}" if params else "") + after), _meaning(params))
 
 
 @functools.lru_cache(512)

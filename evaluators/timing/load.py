@@ -25,7 +25,7 @@ class LoadMonitor:
         if stolen > max(LOOK_SECONDS, TOLERATED_THEFT * (busy + stolen)):
             share = stolen / (busy + stolen)
             return [WARNING.format(f"This virtual machine's host took its cores away for {share:.0%} of the time")]
-        return [WARNING.format("Other programs were using this machine's cores")] * is_crowded(threads)
+        return [WARNING.format("Other programs were using this machine's cores")] if is_crowded(threads) else []
 
 
 def is_crowded(threads: int) -> bool:

@@ -26,6 +26,7 @@ def files(bundle: Bundle) -> Files:
     require_fit(spec := bundle.spec)
     package = as_text(module_files(replace(bundle, any_size=True)))  # Few of a definition's workloads are measured.
     package["main.py"] = rendered("flashinfer_main.py")
+    libraries = {"torch": True, "triton": uses_triton(bundle), "cupy": uses_cupy(bundle)}
     solution = {
         "name": bundle.name,
         "definition": spec.origin["name"] if _has_definition(spec) else spec.name,
@@ -34,7 +35,7 @@ def files(bundle: Bundle) -> Files:
         "spec": {
             **(_for_sol(bundle) if _is_for_sol(spec) else _for_flashinfer(bundle)),
             "entry_point": f"{_FOLDER}/main.py::run",
-            "dependencies": ["torch", *["triton"] * uses_triton(bundle), *["cupy"] * uses_cupy(bundle)],
+            "dependencies": [library for library, is_used in libraries.items() if is_used],
             "destination_passing_style": False,
         },
         # Neither takes an empty file.

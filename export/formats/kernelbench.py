@@ -20,8 +20,8 @@ from ...tasks.stored import WEIGHTS
 from ...tasks.task import Task, seeded
 from ..bundle import Bundle
 from ..imports import relocated
-from ..routes import reads_mode
 from ..package import Files, module_files, readme
+from ..routes import reads_mode
 from .common import as_text, commented, device_notes, rendered, uses_triton
 from .single_file import single_file
 
@@ -118,5 +118,5 @@ def _in_use(package: Mapping[str, str]) -> dict[str, str]:
             if isinstance(node, ast.ImportFrom) and node.level:
                 base = PurePosixPath(path).parents[node.level - 1].joinpath(*(node.module or "").split("."))
                 named = [f"{base}.py", *(f"{base / alias.name}.py" for alias in node.names)]
-                used += [each for each in named if each in package and each not in used]
+                used += [module for module in named if module in package and module not in used]
     return {path: text for path, text in package.items() if path in used}

@@ -60,7 +60,7 @@ def _card(bundle: Bundle) -> str:
     if bundle.kind == "cpu":
         needs = " and a C++17 compiler with OpenMP"
     else:
-        needs = " built for the GPU" + ", and CuPy" * uses_cupy(bundle)
+        needs = " built for the GPU, and CuPy" if uses_cupy(bundle) else " built for the GPU"
     return rendered(
         "kernels_card.md",
         name=module.replace("_", "-"),

@@ -13,7 +13,7 @@ def single_file(template: str, name: str, files: Mapping[str, str], about: str, 
         template,
         name=name,
         module=f"{name}_{digest_of(files)}",
-        about=["".join(each if each.isprintable() else " " for each in line) for line in about.strip().splitlines()],
+        about=["".join(char if char.isprintable() else " " for char in line) for line in about.strip().splitlines()],
         literals={path: literal("\n" + text) for path, text in files.items()},
         **facts,
     )

@@ -24,7 +24,9 @@ def _cell(name: Any) -> Cell:
     words = [word.strip() for word in str(name).lower().split("/")]
     for axes in AXES_BY_KIND.values():
         with contextlib.suppress(ValueError):
-            memory, compute, parallelism = (each.index(word) for word, each in zip(words, axes.values(), strict=True))
+            memory, compute, parallelism = (
+                levels.index(word) for word, levels in zip(words, axes.values(), strict=True)
+            )
             return memory, compute, parallelism
     raise ValueError("a cell is memory/compute/parallelism, with one level of each as listed above")
 
@@ -123,8 +125,8 @@ class Draft:
                 getattr(self, f"_{edit.op}")(edit)
             except Unusable as error:
                 raise Unusable(f"Edit {number}: {error}") from None
-        after = {each.id: each for each in self._plan.live("llm")} | self._changed
-        if (count := sum(each.state == "open" for each in after.values())) > MOST_OPEN:
+        after = {live.id: live for live in self._plan.live("llm")} | self._changed
+        if (count := sum(other.state == "open" for other in after.values())) > MOST_OPEN:
             raise Unusable(f"That would leave {count} open strategies, and the limit is {MOST_OPEN}. Prune some.")
 
     def commit(self) -> None:

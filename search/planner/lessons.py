@@ -23,11 +23,11 @@ class Lessons:
         if self._store.get("recalled") is None:
             try:
                 self._store.set(
-                    recalled=[(asdict(each), weight) for each, weight in self._memory.recall(self._situation)]
+                    recalled=[(asdict(lesson), weight) for lesson, weight in self._memory.recall(self._situation)]
                 )
             except UsageError as error:
                 self._give_up(error)
-        return [(Lesson(**each), weight) for each, weight in self._store.get("recalled", [])]
+        return [(Lesson(**fields), weight) for fields, weight in self._store.get("recalled", [])]
 
     def leave(self, plan: Plan) -> None:
         if not self._memory:

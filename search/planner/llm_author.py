@@ -37,10 +37,10 @@ class LlmAuthor:
         self._store, self._planner, self._plan, self._grid, self._llm = store, planner, planner.plan, grid, llm
         self._rooflines = rooflines
         written = [(lesson, weight) for lesson, weight in recalled if not lesson.move]
-        written.sort(key=lambda each: -each[1] * (0.1 + abs(math.log(each[0].gain or 1))))
+        written.sort(key=lambda pair: -pair[1] * (0.1 + abs(math.log(pair[0].gain or 1))))
         self._lessons = [lesson for lesson, _ in written[:MOST_LESSONS]]
         answered = store.transcript.replies("plan")
-        last_insert = max((each.recipe.get("call", 0) for each in self._plan.strategies.values()), default=0)
+        last_insert = max((strategy.recipe.get("call", 0) for strategy in self._plan.strategies.values()), default=0)
         self._fruitless = sum(number > last_insert for number, _, _ in answered)
         self._asked_at: int | None = answered[-1][1]["children"] if answered else None
 
@@ -92,29 +92,34 @@ class LlmAuthor:
             self._fruitless += 1
             self._mark_reviewed(closed)
             return None
-        about = {"open": [each.id for each in self._plan.live("llm") if each.state == "open"], "closed": closed}
+        about = {
+            "open": [strategy.id for strategy in self._plan.live("llm") if strategy.state == "open"],
+            "closed": closed,
+        }
         return Call(
             "plan", model, prompt, about | {"children": self._llm.children, "left": left, "is_second": bool(refused)}
         )
 
     def _context(self, closed: list[int]) -> dict[str, Any]:
         plan, elites = self._plan, self._grid.elites()
-        ended = list(itertools.islice((each for each in plan.newest("llm") if not each.is_live), MOST_JUDGED))
+        ended = list(
+            itertools.islice((strategy for strategy in plan.newest("llm") if not strategy.is_live), MOST_JUDGED)
+        )
         wanted = [*plan.live("llm"), *ended[:MOST_ENDED]]
-        shown = {each.id for strategy in wanted for each in itertools.islice(plan.lineage(strategy), 6)} | {*closed}
-        judged = [each for each in ended if each.state == "closed" and plan.evidence[each.id].measured]
+        shown = {step.id for strategy in wanted for step in itertools.islice(plan.lineage(strategy), 6)} | {*closed}
+        judged = [strategy for strategy in ended if strategy.state == "closed" and plan.evidence[strategy.id].measured]
         return {
             "setting": self._llm.setting,
             "rooflines": self._rooflines,
             "best": Shown(elites[0], self._store.source(elites[0].id)) if elites else None,
             "elites": elites[1:MOST_ELITES],
-            "moves": [each for each in plan.newest("rules") if plan.evidence[each.id].measured][::-1][:MOST_ENDED],
+            "moves": [move for move in plan.newest("rules") if plan.evidence[move.id].measured][::-1][:MOST_ENDED],
             "gaps": self._gaps(),
             "lessons": self._lessons,
             "tree": list(plan.walk(shown)),
             "evidence": plan.evidence,
             "closed": closed,
-            "record": [(plan.evidence[each.id].measured or 0) / each.predicted for each in judged],
+            "record": [(plan.evidence[strategy.id].measured or 0) / strategy.predicted for strategy in judged],
             "MOST_OPEN": MOST_OPEN,
         }
 

@@ -39,7 +39,7 @@ class Planner:
         self._stalled = 0
         self._effort = Counter[int]()  # Evaluations, by design family.
         self._families: dict[int, int] = {}
-        self._uncounted = [each.id for each in plan.strategies.values() if each.state == "closed"]
+        self._uncounted = [strategy.id for strategy in plan.strategies.values() if strategy.state == "closed"]
 
     def tell(self, candidate: Candidate) -> None:
         self._stalled = 0 if candidate.fitness > self.best * (1 + NOISE) else self._stalled + 1
@@ -61,8 +61,8 @@ class Planner:
         self, busy: Collection[int | None], thresholds: Mapping[Cell, float], rng: np.random.Generator
     ) -> Proposal | None:
         """An attempt at the most promising of synthesis's strategies. Those in `busy` have one under way."""
-        free = [each for each in self.plan.live("rules") if each.id not in busy]
-        for strategy in sorted(free, key=lambda each: -self._promise(each, thresholds)):
+        free = [strategy for strategy in self.plan.live("rules") if strategy.id not in busy]
+        for strategy in sorted(free, key=lambda move: -self._promise(move, thresholds)):
             takes_cell = strategy.state == "open" and strategy.target not in thresholds
             found = self._rules.attempt(strategy, 1e-9 if takes_cell else self.best, rng)
             if isinstance(found, Proposal):
@@ -74,13 +74,13 @@ class Planner:
     def ask_llm(self, busy: Collection[int | None], thresholds: Mapping[Cell, float], model: str) -> Order | None:
         """The next attempt at one of the LLM's strategies, or the first at a new one if there is room for it."""
         live = self.plan.live("llm")
-        active = [each for each in live if each.state == "active"]
-        ready = [each for each in active if each.id not in busy]
+        active = [strategy for strategy in live if strategy.state == "active"]
+        ready = [strategy for strategy in active if strategy.id not in busy]
         if len(active) < self._config.strategies:
-            ready += [each for each in live if each.state == "open" and self._can_begin(each)]
+            ready += [strategy for strategy in live if strategy.state == "open" and self._can_begin(strategy)]
         if not ready:
             return None
-        strategy = max(ready, key=lambda each: self._outlook(each, thresholds))
+        strategy = max(ready, key=lambda option: self._outlook(option, thresholds))
         self._begin(strategy)
         return self._order(strategy, model)
 
@@ -111,7 +111,7 @@ class Planner:
     def _outlook(self, strategy: Strategy, thresholds: Mapping[Cell, float]) -> float:
         """A slower step is worth as much as what it leads to."""
         children = (self.plan.strategies[number] for number in self.plan.children[strategy.id])
-        later = (self._outlook(each, thresholds) + STEP for each in children if each.is_live)
+        later = (self._outlook(child, thresholds) + STEP for child in children if child.is_live)
         return max([self._promise(strategy, thresholds), *later])
 
     def _promise(self, strategy: Strategy, thresholds: Mapping[Cell, float]) -> float:
@@ -141,7 +141,7 @@ class Planner:
     def _order(self, strategy: Strategy, model: str) -> Order:
         evidence = self.plan.evidence[strategy.id]
         start = evidence.best or self._start(strategy)
-        failures = list(itertools.takewhile(lambda each: each.has_fault, reversed(evidence.attempts)))
+        failures = list(itertools.takewhile(lambda attempt: attempt.has_fault, reversed(evidence.attempts)))
         steps = list(itertools.islice(self.plan.lineage(strategy), SHOWN_STEPS))[::-1]
         if len(failures) % (MOST_REPAIRS + 1):
             kind, parents = "repair", (failures[0].id,)
@@ -154,15 +154,15 @@ class Planner:
             base=(start and start.fitness) or self.best or 1.0,
             target=strategy.target,
             strategy=strategy.id,
-            steps=tuple(f"{each.title}: {each.intent}" for each in steps),
-            attempts=tuple(each.id for each in evidence.attempts[-SHOWN_STEPS:]),
+            steps=tuple(f"{step.title}: {step.intent}" for step in steps),
+            attempts=tuple(attempt.id for attempt in evidence.attempts[-SHOWN_STEPS:]),
         )
 
     def _start(self, strategy: Strategy) -> Candidate | None:
         """The kernel that it names, or else the nearest that an ancestor reached or named."""
-        for each in self.plan.lineage(strategy):
-            if best := self.plan.evidence[each.id].best:
+        for step in self.plan.lineage(strategy):
+            if best := self.plan.evidence[step.id].best:
                 return best
-            if each.start and (named := self._store.candidate(each.start)).fitness:
+            if step.start and (named := self._store.candidate(step.start)).fitness:
                 return named
         return None

@@ -25,7 +25,7 @@ class Beliefs:
     """What each move gains: a normal prior from the roofline, updated by memory and by this run's outcomes."""
 
     def __init__(self, rooflines: Sequence[Roofline], recalled: Iterable[tuple[Lesson, float]]) -> None:
-        self._limits: list[Limit] = [each.limit for each in rooflines]
+        self._limits: list[Limit] = [roofline.limit for roofline in rooflines]
         self._outcomes: dict[str, list[float]] = defaultdict(list)
         self._lessons: dict[str, list[tuple[float, float]]] = defaultdict(list)
         for lesson, weight in recalled:
@@ -60,8 +60,8 @@ class RuleAuthor:
         self._store, self._plan, self._structures = store, plan, structures
         self._beliefs, self._tuner, self._surrogate = beliefs, tuner, surrogate
         self._best: dict[str | None, Candidate] = {}  # By structure, whichever mutator found it.
-        own = [each for each in plan.strategies.values() if each.author == "rules"]
-        self._planned = {self._structure(each.recipe["schedule"]): each.id for each in own}
+        own = [strategy for strategy in plan.strategies.values() if strategy.author == "rules"]
+        self._planned = {self._structure(strategy.recipe["schedule"]): strategy.id for strategy in own}
         self._has_news = True
 
     def tell(self, candidate: Candidate) -> None:
@@ -79,7 +79,7 @@ class RuleAuthor:
         if not self._has_news or not self._best:
             return
         self._has_news = False
-        own_best = max(each.fitness for each in self._best.values())
+        own_best = max(best.fitness for best in self._best.values())
         for structure, kernel in self._best.items():
             if kernel.fitness >= WORTH_BUILDING_ON * own_best:
                 self._build_on(self._planned.get(structure) or self._adopt(kernel, best), kernel, best)

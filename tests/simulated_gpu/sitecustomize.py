@@ -58,7 +58,9 @@ def simulate_torch(torch):
     local = threading.local()
 
     def tensors(tree):
-        found = tree if type(tree) is tuple and all(type(x) not in (list, tuple, dict) for x in tree) else tree_leaves(tree)
+        found = (
+            tree if type(tree) is tuple and all(type(x) not in (list, tuple, dict) for x in tree) else tree_leaves(tree)
+        )
         return [x for x in found if type(x) in (tensor_class, torch.nn.Parameter) and not x.is_meta]
 
     def holder(tensor):
@@ -276,7 +278,17 @@ def simulate_nvrtc(nvrtc):
         with tempfile.TemporaryDirectory() as folder:
             for name, header in HEADERS.items():
                 Path(folder, name).write_text(header)
-            flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-w", f"-I{nvrtc.INCLUDE}", "-I.", "-include", "cuda_fp16.h"]
+            flags = [
+                "-std=c++17",
+                "-O1",
+                "-shared",
+                "-fPIC",
+                "-w",
+                f"-I{nvrtc.INCLUDE}",
+                "-I.",
+                "-include",
+                "cuda_fp16.h",
+            ]
             command = ["g++", *flags, *(f"-D{n}={value}" for n, value in unit.defines), "-xc++", "-", "-o", "kernel.so"]
             subprocess.run(command, input=text, text=True, cwd=folder, check=True)
             library = Path(folder, "kernel.so").read_bytes()

@@ -84,7 +84,9 @@ class KernelInfo:
 def features_of(assembly: str) -> list[str]:
     text = re.sub(r"//.*|^\s*[;.].*", "", assembly, flags=re.MULTILINE)
     found = [name for name, pattern in _FEATURES.items() if re.search(pattern, text)]
-    return found + ["register tiles"] * bool(re.search(r"\bld\.shared|\bds_read", text) and _has_outer_product(text))
+    if re.search(r"\bld\.shared|\bds_read", text) and _has_outer_product(text):
+        found.append("register tiles")
+    return found
 
 
 def _has_outer_product(text: str) -> bool:
