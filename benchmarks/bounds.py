@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 import numpy as np  # Before OpenMP binds this thread, or OpenBLAS's threads would inherit one core.
 import torch
+from kernelqd.evaluators.backends.cpp.device import PEAKS_SOURCE, CpuDevice
 from kernelqd.evaluators.isolation.worker_pool import CPU_TIMING_ENVIRONMENT
-from kernelqd.evaluators.timing.roofline import SOURCE, measure_peaks
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.runtime import cpp
 from kernelqd.tasks import TaskSpec, read_task
@@ -58,10 +58,10 @@ def fastest(calls: dict[str, Callable[[], object]], pause: float = 0.0) -> dict[
 
 
 def products() -> None:
-    peak = max(measure_peaks().flops for _ in range(3))
+    peak = max(CpuDevice().measure_peaks().flops for _ in range(3))
     print(f"the arithmetic peak: {peak / 1e9:.0f} GFLOP/s")
     a, b = torch.randn(2, N, N)
-    blas = next(each["internal_api"] for each in threadpool_info() if "numpy" in each["filepath"])
+    blas = next(library["internal_api"] for library in threadpool_info() if "numpy" in library["filepath"])
     calls = {"PyTorch": lambda: a @ b, f"NumPy's {blas}": lambda: np.matmul(a.numpy(), b.numpy())}
     for title, right in (("two activations", "b"), ("packed weights", "self.weight")):
         calls[f"synthesised, {title}"] = kernel_of(Task(TaskSpec("product", PRODUCT.replace("RIGHT", right))))
@@ -72,7 +72,7 @@ def products() -> None:
 def memory_bound(name: str, tensors: int) -> None:
     """Other machines on a host take bandwidth as they please, so it is measured in the same turns."""
     task, x = Task(read_task(name, {"rows": ROWS, "cols": COLS})), torch.ones(tensors * ROWS * COLS)
-    sweep = functools.partial(cpp(SOURCE.read_text()).sweep, x, len(x), 1)
+    sweep = functools.partial(cpp(PEAKS_SOURCE.read_text()).sweep, x, len(x), 1)
     ways = {"read": lambda: sweep(0, 0), "copy": lambda: sweep(1, 0), "streamed copy": lambda: sweep(1, 1)}
     kernels = {memory: kernel_of(task, memory=memory) for memory in ("prefetch", "stream")}
     times = fastest(ways | kernels)

@@ -26,8 +26,8 @@ def main() -> None:
         timers = {name: timeit.Timer("side(x)", globals={"side": side, "x": x}) for name, side in sides.items()}
         rounds = [{name: timer.timeit(CALLS) / CALLS for name, timer in timers.items()} for _ in range(ROUNDS)]
     for name in sides:
-        ratio = statistics.median(each["PyTorch"] / each[name] for each in rounds)
-        print(f"{name}: {statistics.median(each[name] for each in rounds) * 1e6:.1f} µs a call, {ratio:.2f}x")
+        ratio = statistics.median(times["PyTorch"] / times[name] for times in rounds)
+        print(f"{name}: {statistics.median(times[name] for times in rounds) * 1e6:.1f} µs a call, {ratio:.2f}x")
 
 
 if __name__ == "__main__":

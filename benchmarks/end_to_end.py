@@ -51,7 +51,7 @@ def main() -> None:
             summary = json.loads(output(KERNELQD, "inspect", run, "--json"))
             output(KERNELQD, "export", run, "--to", package, "--name", "fast")
             figures = summary["best"]["speedup"], measure_elsewhere(package, Path(temporary, "env"))
-        columns = " | ".join(f"{each['eager']:.2f}x, {each['compile']:.2f}x" for each in figures)
+        columns = " | ".join(f"{speedup['eager']:.2f}x, {speedup['compile']:.2f}x" for speedup in figures)
         print(f"| {Path(task).stem} | {seconds:.0f} s | {summary['cells']['filled']} | {columns} |", flush=True)
 
 

@@ -48,6 +48,7 @@ os.write(log, f"answered {name}\n".encode())
 KEPT = {
     "candidates": "SELECT id, digest, parents, genes FROM candidates",
     "evaluations": "SELECT id, candidate, result FROM evaluations",
+    "settings": "SELECT id, parent, params, result FROM settings",
     "replies": "SELECT id, reply, usd FROM calls WHERE reply NOTNULL",
     "strategies": "SELECT id, parent, author FROM strategies",
     "prompts": "SELECT id, sections FROM prompts",
@@ -137,7 +138,8 @@ def conclude(folder: Path, log: Path, asked: Path, known: dict[str, set[tuple]])
     assert all(known[name] <= now[name] for name in KEPT)
     with Store.open(folder) as store, contextlib.closing(sqlite3.connect(folder / "store.sqlite")) as db:
         assert not store.pending() and not store.transcript.unused()
-        assert max(Counter(store.genes("call")).values()) == 1, "a reply was used twice"
+        uses = Counter(candidate.genes["call"] for candidate in store.candidates() if "call" in candidate.genes)
+        assert max(uses.values()) == 1, "a reply was used twice"
         first = db.execute("SELECT candidate FROM evaluations WHERE purpose IN ('search', 'duplicate')").fetchall()
         assert len(first) == len(set(first)) == store.count_candidates(), "an evaluation is missing or doubled"
         assert lines["asked"] <= store.transcript.spending().calls == calls, "a call was made and not recorded"

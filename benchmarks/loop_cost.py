@@ -58,13 +58,14 @@ def main() -> None:
     parser.add_argument("--llm", action="store_true", help="with a simulated model")
     args = parser.parse_args()
     with Evaluator(read_task(TASK)) as evaluator:  # So that the real evaluator can take the run over.
-        simulated.HARDWARE = Devices.hardware = evaluator.hardware
+        simulated.HARDWARE = evaluator.hardware
         evaluator.rooflines()
     with tempfile.TemporaryDirectory(dir=".") as folder:
         options = [f"task={TASK}", f"run_dir={folder}", f"budget.evaluations={args.candidates}", "memory.enabled=false"]
-        options += ["llm.model=simulated", "budget.calls=1000000"] * args.llm
+        if args.llm:
+            options += ["llm.model=simulated", "budget.calls=1000000"]
         moments = command("search", *options, with_llm=args.llm)
-        for end in sorted({min(each, len(moments)) for each in (20 + WINDOW, 2_000, 10_000, len(moments))}):
+        for end in sorted({min(count, len(moments)) for count in (20 + WINDOW, 2_000, 10_000, len(moments))}):
             cost = (moments[end - 1] - moments[end - 1 - WINDOW]) / WINDOW
             print(f"the {WINDOW} candidates before {end:>6,}: {1e3 * cost:.2f} ms each")
         print(f"all {len(moments):,}: {1e3 * (moments[-1] - moments[0]) / len(moments):.2f} ms each")

@@ -15,27 +15,23 @@ import simulated
 from kernelqd.cli.main import run
 from kernelqd.conf import ClusterConfig
 from kernelqd.evaluators.cluster.connection import connected, private_ray
-from kernelqd.evaluators.cluster.dispatcher import Dispatcher, Worker
+from kernelqd.evaluators.cluster.dispatcher import Dispatcher, Slot
 from kernelqd.search.loop import Loop
 
 BUILDS = 8  # At once, by each builder.
 
 
-class OnActors(simulated.Devices):
-    def __init__(self, devices: list, builders: list) -> None:
-        super().__init__()
-        self._dispatcher = dispatcher = Dispatcher(self.hardware, "cpu", print)
-        self.submit, self.search_space, self.close = dispatcher.submit, dispatcher.search_space, dispatcher.close
-        for actor in devices + builders:
-            dispatcher.add(Worker("", actor.call, *((0, 1) if actor in devices else (BUILDS, 0))))
-
-    @property
-    def capacity(self) -> int:
-        return self._dispatcher.capacity
+def dispatcher_for(devices: list, builders: list) -> Dispatcher:
+    dispatcher = Dispatcher(simulated.Devices().device, print)
+    for actor in devices:
+        dispatcher.add(Slot("a device", actor.call, builds=0, measurements=1))
+    for actor in builders:
+        dispatcher.add(Slot("a builder", actor.call, builds=BUILDS, measurements=0))
+    return dispatcher
 
 
 def measure(devices: list, builders: list, seconds: float, args: argparse.Namespace, latency: float | None) -> None:
-    for opened in [actor.call("open", seconds) for actor in devices + builders]:
+    for opened in [actor.call(simulated.SetSeconds(seconds)) for actor in devices + builders]:
         opened.result()
     clocks, search = [], Loop.search
 
@@ -47,18 +43,21 @@ def measure(devices: list, builders: list, seconds: float, args: argparse.Namesp
             clocks.append((time.time(), time.process_time()))
 
     options = [f"task={simulated.TASK}", "budget.evaluations=null", f"budget.minutes={args.minutes}"]
+    options.append("search.settings_per_sweep=1")  # So that every job is one build and one timing.
     if latency:
         calls = round(len(devices) * latency / seconds)
         options += ["llm.model=simulated", "budget.calls=1000000", f"llm.concurrency={calls}", "search.strategies=24"]
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch("kernelqd.search.run.open_cluster", lambda *_: OnActors(devices, builders)))
+        cluster = dispatcher_for(devices, builders)
+        stack.enter_context(mock.patch("kernelqd.search.run.open_cluster", lambda *_: cluster))
         stack.enter_context(mock.patch.object(Loop, "search", timed_search))
         stack.enter_context(simulated.simulated_model(latency) if latency else contextlib.nullcontext())
         stack.enter_context(contextlib.redirect_stdout(stack.enter_context(Path(os.devnull).open("w"))))
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir="."))
         assert run(["search", *options, "memory.enabled=false", f"run_dir={folder}"]) == 0
     (began, cpu_began), (ended, cpu_ended) = clocks
-    spans = [span for actor in devices for span in actor.call("timings").result() if began < span[0] < ended]
+    timings = [actor.call(simulated.GetTimings()) for actor in devices]
+    spans = [span for answer in timings for span in answer.result() if began < span[0] < ended]
 
     def busy(start: float, end: float) -> float:
         return sum(max(0, min(b, end) - max(a, start)) for a, b in spans) / (end - start) / len(devices)
@@ -84,9 +83,9 @@ def main() -> None:
         from kernelqd.evaluators.cluster.actors import Actor, living_nodes
 
         ray.cloudpickle.register_pickle_by_value(simulated)
-        devices = [Actor(simulated.Station, living_nodes(), {"num_cpus": 0}, 1) for _ in range(args.evaluators)]
-        count = 2 * args.evaluators // BUILDS
-        builders = [Actor(simulated.Station, living_nodes(), {"num_cpus": 0}, BUILDS) for _ in range(count)]
+        placed = simulated.SleepingService, living_nodes(), {"num_cpus": 0}
+        devices = [Actor(*placed, 1) for _ in range(args.evaluators)]
+        builders = [Actor(*placed, BUILDS) for _ in range(2 * args.evaluators // BUILDS)]
         for seconds in args.seconds:
             for latency in args.latency:
                 measure(devices, builders, seconds, args, latency)

@@ -8,32 +8,30 @@ import time
 from array import array
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 from unittest import mock
 
 from kernelqd.conf import LlmConfig
-from kernelqd.evaluators.protocol.results import (
-    Built,
-    Coverage,
-    Evaluation,
-    Job,
-    Parcel,
-    Profile,
-    Ratio,
-    Roofline,
-    SearchSpace,
-    Timing,
-)
+from kernelqd.evaluators import Evaluation, Job, Ratio, Roofline, SearchSpace, SettingResult, Sweep, Timing
+from kernelqd.evaluators.cluster import requests
+from kernelqd.evaluators.cluster.interface import DeviceInfo, FindDuplicate, no_duplicates
+from kernelqd.evaluators.protocol.jobs import Binary, Built
+from kernelqd.evaluators.protocol.results import Coverage, Profile
+from kernelqd.evaluators.protocol.target import Target
+
+T = TypeVar("T")
 
 TASK, HARDWARE = "cross_entropy", "a simulated device"
-SETTINGS = 1024  # Of each kernel file.
+SETTINGS = 8192  # Of each kernel file: enough for a thousand sweeps.
 BINARY = bytes(30_000)  # As large as a synthesised kernel's.
 
 
-def evaluation_of(source: str) -> Evaluation:
+def evaluation_of(source: str, may_be_wrong: bool = True) -> Evaluation:
     """One in ten is wrong. A file's text gives its cell and its speed, and its setting changes that a little."""
     text, setting = random.Random(re.sub(r"PARAMS = .*", "", source)), random.Random(source)
-    if setting.random() < 0.1:
+    if setting.random() < 0.1 and may_be_wrong:
         return Evaluation("wrong", "An element differs.", hardware=HARDWARE)
     speed = text.lognormvariate(0.3, 0.25) * setting.lognormvariate(0, 0.05)
     ratios = dict.fromkeys(("eager", "compile"), Ratio(speed, 0.98 * speed, 1.02 * speed))
@@ -44,6 +42,11 @@ def evaluation_of(source: str) -> Evaluation:
     return Evaluation("ok", "", cell, (timing,), *facts, hardware=HARDWARE, program=f"{setting.getrandbits(128):x}")
 
 
+def answer_to(job: Job) -> Evaluation:
+    """The seeds, which find the grid empty, are right. Otherwise a search could have nothing to start from."""
+    return evaluation_of(job.source, may_be_wrong=bool(job.thresholds))
+
+
 def space_of(source: str) -> SearchSpace:
     params = json.loads(found[1]) if (found := re.search(r"PARAMS = (.*)", source)) else {}
     values = range(1, 1 + round(SETTINGS ** (1 / max(1, len(params)))))
@@ -51,68 +54,84 @@ def space_of(source: str) -> SearchSpace:
     return SearchSpace(params, {name: list(values) for name in params}, places)
 
 
+def sweep_of(sweep: Sweep) -> list[SettingResult]:
+    return [
+        SettingResult(result.status, result.reason, {timing.workload: result.fitness for timing in result.timings})
+        for result in map(evaluation_of, sweep.sources)
+    ]
+
+
 class Devices:
     """A cluster that answers at once. `own_seconds` is what that has cost."""
 
-    hardware, capacity, own_seconds = HARDWARE, 2, 0.0
+    capacity, own_seconds = 2, 0.0
 
     def __init__(self, *_: object) -> None:
-        from kernelqd.evaluators.protocol.target import Target
+        roofline = Roofline("rows=512", "reduction", 1 << 21, 0, 2e-4, "cache")
+        self.device = DeviceInfo(Target(), HARDWARE, HARDWARE, [roofline])
 
-        self.target = Target()
+    def submit(self, job: Job, find_duplicate: FindDuplicate = no_duplicates) -> Future[Evaluation]:
+        return self._answer(lambda: answer_to(job))
 
-    def submit(self, job: Job) -> Future[Evaluation]:
-        future = Future[Evaluation]()
-        future.set_result(self._timed(evaluation_of, job.source))
-        return future
+    def sweep(self, sweep: Sweep) -> Future[list[SettingResult]]:
+        return self._answer(lambda: sweep_of(sweep))
 
     def search_space(self, source: str) -> SearchSpace:
-        return self._timed(space_of, source)
-
-    def describe_hardware(self) -> str:
-        return HARDWARE
-
-    def rooflines(self) -> list[Roofline]:
-        return [Roofline("rows=512", "reduction", 1 << 21, 0, 2e-4, "cache")]
+        return self._answer(lambda: space_of(source)).result()
 
     def close(self) -> None:
         pass
 
-    def _timed(self, work: Callable[[str], object], source: str) -> object:
-        began = time.thread_time()
-        result = work(source)
+    def _answer(self, work: Callable[[], T]) -> Future[T]:
+        future, began = Future[T](), time.thread_time()
+        future.set_result(work())
         Devices.own_seconds += time.thread_time() - began
-        return result
+        return future
 
 
-class Station:
-    """An actor that sleeps for as long as a build or a timing would take, give or take a half."""
+@dataclass(frozen=True)
+class SetSeconds(requests.Request[None]):
+    seconds: float
+
+
+@dataclass(frozen=True)
+class GetTimings(requests.Request[list[tuple[float, float]]]):
+    """When each timing began and ended."""
+
+
+class SleepingService:
+    """It sleeps for as long as a build or a timing would take, give or take a half. It takes no sweeps."""
 
     def __init__(self) -> None:
+        self._seconds = 0.0
         self._timings: list[tuple[float, float]] = []
 
-    def open(self, seconds: float) -> None:
-        self._seconds = seconds
+    def handle(self, request: requests.Request[Any]) -> Any:
+        match request:
+            case SetSeconds(seconds):
+                self._seconds = seconds
+            case GetTimings():
+                return self._timings
+            case requests.Build(source, _, with_search_space):
+                self._sleep()
+                built = Built(str(random.random()), binaries=[Binary([source, []], BINARY, b"{}")])
+                return requests.BuildResult(built, space_of(source) if with_search_space else None)
+            case requests.Measure(job):
+                began = time.time()
+                self._sleep()
+                self._timings.append((began, time.time()))
+                return answer_to(job)
+            case requests.GetSearchSpace(source):
+                return space_of(source)
+            case _:
+                raise TypeError(f"this service takes no {type(request).__name__}")
+        return None
 
-    def build(self, job: Job) -> tuple[Built, SearchSpace | None]:
+    def _sleep(self) -> None:
         time.sleep(self._seconds * random.uniform(0.5, 1.5))
-        built = Built(str(random.random()), [[job.source, []]], None, Parcel("", [(BINARY, b"{}")], {}))
-        return built, space_of(job.source) if job.is_new_text else None
-
-    def judge(self, job: Job, built: Built) -> Evaluation:
-        began = time.time()
-        time.sleep(self._seconds * random.uniform(0.5, 1.5))
-        self._timings.append((began, time.time()))
-        return evaluation_of(job.source)
-
-    def search_space(self, source: str) -> SearchSpace:
-        return space_of(source)
-
-    def timings(self) -> list[tuple[float, float]]:
-        return self._timings
 
 
-def simulated_model(seconds: float) -> object:
+def simulated_model(seconds: float) -> AbstractContextManager[object]:
     """While this context lasts, every LLM is one that plans, diagnoses, advises and rewrites a synthesised file."""
     from kernelqd.archive import Call
     from kernelqd.mutators.llm.models import Model

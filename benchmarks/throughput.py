@@ -8,18 +8,17 @@ import tempfile
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
-from pathlib import Path
 
 from kernelqd.conf import Config
 from kernelqd.evaluators import Cell, Job
 from kernelqd.evaluators.cluster.local import LocalCluster
-from kernelqd.evaluators.protocol.target import Target
 from kernelqd.mutators.params import read_params, with_params
 from kernelqd.mutators.synthesis.cpp import print_module
 from kernelqd.mutators.synthesis.cpp.schedule import CppSchedule
 from kernelqd.mutators.synthesis.lower import Reading
 from kernelqd.tasks import read_task
 from kernelqd.tasks.task import Task
+from process_memory import tree_bytes
 
 
 def candidates(task: Task) -> Iterator[str]:
@@ -31,40 +30,30 @@ def candidates(task: Task) -> Iterator[str]:
         yield source.replace("using namespace simd;", f"using namespace simd;  // {number}")
 
 
-def memory(pid: int) -> int:
-    """In MiB: the proportional share of the process and all below it."""
-    try:
-        own = Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()
-        children = [
-            int(each) for file in Path(f"/proc/{pid}/task").glob("*/children") for each in file.read_text().split()
-        ]
-    except OSError:
-        return 0
-    return int(own[0] if own else 0) // 1024 + sum(map(memory, children))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--evaluations", type=int, default=500)
     total = parser.parse_args().evaluations
     spec = read_task("add_rmsnorm", {"rows": 512, "cols": 1024})
-    sources, cluster = candidates(Task(spec)), LocalCluster(spec, Config(), [Target()])
+    sources, cluster = candidates(Task(spec)), LocalCluster(spec, Config(backend="cpp"), print)
     cluster.submit(Job(next(sources), "confirm")).result()  # Waits for torch.compile, which a run does once.
-    bars: dict[Cell, float] = {}
+    thresholds: dict[Cell, float] = {}
     statuses, started = Counter[str](), time.perf_counter()
-    for done in range(50, total + 1, 50):
+    step = min(50, total)
+    for done in range(step, total + 1, step):
         waiting, submitted = deque(), 0
-        while waiting or submitted < 50:
-            while submitted < 50 and len(waiting) < cluster.capacity:
-                waiting.append(cluster.submit(Job(next(sources), dict(bars))))
+        while waiting or submitted < step:
+            while submitted < step and len(waiting) < cluster.capacity:
+                waiting.append(cluster.submit(Job(next(sources), "search", dict(thresholds))))
                 submitted += 1
             evaluation = waiting.popleft().result()
             statuses[evaluation.status] += 1
             if evaluation.cell:
-                bars[evaluation.cell] = max(evaluation.fitness, bars.get(evaluation.cell, 0))
+                thresholds[evaluation.cell] = max(evaluation.fitness, thresholds.get(evaluation.cell, 0))
         rate = 60 * done / (time.perf_counter() - started)
-        print(f"{done} evaluations, {rate:.1f} a minute, {memory(os.getpid())} MiB, {dict(statuses)}", flush=True)
-    print(cluster.hardware)
+        memory = tree_bytes(os.getpid()) >> 20
+        print(f"{done} evaluations, {rate:.1f} a minute, {memory} MiB, {dict(statuses)}", flush=True)
+    print(cluster.device.hardware)
     cluster.close()
 
 

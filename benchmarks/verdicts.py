@@ -18,9 +18,8 @@ def main() -> None:
     args = parser.parse_args()
     for folder in sorted(args.folders):
         accepted = dict.fromkeys(sorted(folder.glob("right_*.py")), 0)
-        with Evaluator(read_task(str(folder / "task.py")), EvalConfig(baselines=["eager"])) as evaluator:
-            for _ in range(args.times):
-                evaluator.draw_trials()
+        for _ in range(args.times):  # An evaluator draws its secret inputs once.
+            with Evaluator(read_task(str(folder / "task.py")), EvalConfig(baselines=["eager"])) as evaluator:
                 for file in accepted:
                     evaluation = evaluator.evaluate(Job(file.read_text(), "search"))
                     accepted[file] += evaluation.status == "ok"

@@ -28,8 +28,10 @@ table_of = functools.cache(Table)
 
 def curve(draws: list[Draw], evaluations: int) -> np.ndarray:
     """The score of the winner, had the search ended after each evaluation. All methods end as the product does."""
-    finalists = (heapq.nlargest(FINALISTS, draws[:n], key=lambda each: each.seen) for n in range(1, evaluations + 1))
-    return np.array([max(few, key=lambda each: each.seen * each.again).score for few in finalists])
+    finalists = (
+        heapq.nlargest(FINALISTS, draws[:n], key=lambda kernel: kernel.seen) for n in range(1, evaluations + 1)
+    )
+    return np.array([max(few, key=lambda kernel: kernel.seen * kernel.again).score for few in finalists])
 
 
 def leave_lessons(task: str, evaluations: int, search: SearchConfig, folder: Path) -> None:
@@ -52,20 +54,26 @@ def compare(task: str, seeds: int, evaluations: int, search: SearchConfig, folde
         with_memory,
     ]
     runs = {name: [run(seed) for seed in range(seeds)] for name, run in zip(METHODS, searches, strict=True)}
-    return {name: np.array([curve(draws, evaluations) for draws in each]) for name, each in runs.items()}
+    return {name: np.array([curve(draws, evaluations) for draws in by_seed]) for name, by_seed in runs.items()}
 
 
 def report(results: dict[str, Curves]) -> None:
     print(f"| Task | {' | '.join(METHODS)} |\n|---|{'---|' * len(METHODS)}")
-    means = {task: {name: np.log(each).mean(0) for name, each in curves.items()} for task, curves in results.items()}
-    means["Geometric mean"] = {name: np.mean([each[name] for each in means.values()], 0) for name in METHODS}
+    means = {
+        task: {name: np.log(speedups).mean(0) for name, speedups in curves.items()} for task, curves in results.items()
+    }
+    means["Geometric mean"] = {name: np.mean([curves[name] for curves in means.values()], 0) for name in METHODS}
     for task, curves in means.items():
         cells = []
         for mean in curves.values():
             is_level = mean >= curves["random"][-1] - 1e-9
             cells.append(f"{np.exp(mean[-1]):.2f}x, {np.argmax(is_level) + 1 if is_level.any() else 'never'}")
         print(f"| {task} | {' | '.join(cells)} |")
-    errors = [np.log(each[:, -1]).std() / len(each) ** 0.5 for curves in results.values() for each in curves.values()]
+    errors = [
+        np.log(speedups[:, -1]).std() / len(speedups) ** 0.5
+        for curves in results.values()
+        for speedups in curves.values()
+    ]
     print("\nEach cell: the final speed-up over eager, and the evaluations to reach random search's final one.")
     print(f"The standard error over seeds is at most {max(errors):.1%}.")
 
@@ -76,8 +84,8 @@ def draw(results: dict[str, Curves], file: Path) -> None:
     figure = Figure(figsize=(11, 3 * -(-len(results) // 3)), layout="constrained")
     for number, (task, curves) in enumerate(results.items(), 1):
         axes = figure.add_subplot(-(-len(results) // 3), 3, number, title=task, xlabel="evaluations")
-        for (name, each), colour in zip(curves.items(), ("0.5", "C1", "C2", "C0", "C3"), strict=True):
-            mean, error = np.log(each).mean(0), np.log(each).std(0) / len(each) ** 0.5
+        for (name, speedups), colour in zip(curves.items(), ("0.5", "C1", "C2", "C0", "C3"), strict=True):
+            mean, error = np.log(speedups).mean(0), np.log(speedups).std(0) / len(speedups) ** 0.5
             steps = np.arange(1, len(mean) + 1)
             axes.plot(steps, np.exp(mean), colour, label=name, linewidth=1.4)
             axes.fill_between(steps, np.exp(mean - error), np.exp(mean + error), color=colour, alpha=0.12, linewidth=0)

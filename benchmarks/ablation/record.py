@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from kernelqd.conf import EvalConfig
 from kernelqd.evaluators import Job, cell_name
 from kernelqd.evaluators.host.evaluator import Evaluator
-from kernelqd.evaluators.protocol.results import Built
+from kernelqd.evaluators.protocol.jobs import Built
 from kernelqd.mutators.params import read_params, with_params
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks.task import Task
@@ -45,7 +45,7 @@ def record(name: str) -> None:
         missing = [key for key in files if key not in rows]
         random.Random(0).shuffle(missing)  # So that the machine's drift favours no structure.
         while wave := [key for key in missing if key not in rows and not is_hopeless(key[0], rows)][:WAVE]:
-            for key, built in zip(wave, list(builders.map(evaluator.build, map(files.get, wave))), strict=True):
+            for key, built in zip(wave, list(builders.map(evaluator.builder.build, map(files.get, wave))), strict=True):
                 assert isinstance(built, Built), built.reason
                 twin = next((row for row in rows.values() if row.program == built.program[:8]), None)
                 rows[key] = replace(twin or measure(evaluator, files[key], built), structure=key[0], setting=key[1])
@@ -54,7 +54,7 @@ def record(name: str) -> None:
         while contenders := unsettled(rows):
             for key in contenders:
                 again = measure(evaluator, files[key], evaluator.builder.build(files[key]))
-                for twin in [each for each, row in rows.items() if row.program == rows[key].program]:
+                for twin in [other for other, row in rows.items() if row.program == rows[key].program]:
                     rows[twin] = replace(rows[twin], speedups=f"{rows[twin].speedups} {again.speedups}")
             write_rows(name, rows)
             print(f"{name}: {len(contenders)} contenders again", flush=True)

@@ -16,6 +16,7 @@ import numpy as np
 from kernelqd.archive import Candidate, Store
 from kernelqd.conf import BudgetConfig, Config, MemoryConfig, SearchConfig
 from kernelqd.evaluators import AXES, Evaluation, Job, Ratio, Roofline, SearchSpace, Timing
+from kernelqd.evaluators.cluster.interface import DeviceInfo, FindDuplicate, no_duplicates
 from kernelqd.evaluators.protocol.target import Target
 from kernelqd.mutators.params import read_params, with_params
 from kernelqd.mutators.synthesis import Structures
@@ -66,21 +67,23 @@ class Recorded(Structures):
 
     def _source(self, schedule: CppSchedule) -> str | None:
         changed = [name for name in self.UNDONE if getattr(schedule, name) != getattr(CppSchedule, name)]
-        for undone in (each for count in range(len(changed) + 1) for each in itertools.combinations(changed, count)):
-            name = str(replace(schedule, **{each: getattr(CppSchedule, each) for each in undone}))
+        subsets = (itertools.combinations(changed, count) for count in range(len(changed) + 1))
+        for undone in itertools.chain.from_iterable(subsets):
+            name = str(replace(schedule, **{option: getattr(CppSchedule, option) for option in undone}))
             if name in self._names:
-                return f"NAME = {name!r}\nPARAMS = { {each: self._first[each] for each in self._names[name]} }\n"
+                return f"NAME = {name!r}\nPARAMS = { {param: self._first[param] for param in self._names[name]} }\n"
         return None
 
 
 class Table:
     """A task's table, behind the interface of a cluster that evaluates two candidates at a time."""
 
-    target, capacity, seed = Target(), 2, 0
+    capacity, seed = 2, 0
 
     def __init__(self, name: str) -> None:
         self.spec, self.rows, machine = task_spec(name), read_rows(name), read_machine(name)
-        self.hardware, self._rooflines = machine["hardware"], machine["rooflines"]
+        rooflines = [Roofline(**values) for values in machine["rooflines"]]
+        self.device = DeviceInfo(Target(), machine["hardware"], rooflines=rooflines)
         self.structures = Recorded(Task(self.spec), self.rows.values(), machine["first"])
         self.sources = sources(self.structures)
         self._names = {with_params(source, {}): structure for structure, source in self.sources.items()}
@@ -88,7 +91,7 @@ class Table:
         for row in self.rows.values():
             self._recorded[row.structure].append(row)
         self._tiles = {_tile(setting) for _, setting in self.rows}
-        pairs = {tuple(each.split("=")) for _, setting in self.rows for each in setting.split()}
+        pairs = {tuple(pair.split("=")) for _, setting in self.rows for pair in setting.split()}
         self._choices = {name: sorted(int(value) for own, value in pairs if own == name) for name, _ in pairs}
 
     def row(self, source: str) -> Row:
@@ -99,30 +102,27 @@ class Table:
         nearest = max(self._recorded[structure], key=lambda row: len({*row.setting.split()} & {*setting.split()}))
         return replace(nearest, program=f"{structure} {setting}")
 
-    def submit(self, job: Job) -> Future[Evaluation]:
+    def submit(self, job: Job, find_duplicate: FindDuplicate = no_duplicates) -> Future[Evaluation]:
         row, future = self.row(job.source), Future[Evaluation]()
-        if job.twin_of and (twin := job.twin_of(row.program)):
+        if twin := find_duplicate(row.program):
             future.set_result(Evaluation("rejected", twin=twin))
             return future
         seconds, ratio = {"kernel": row.microseconds / 1e6}, {"eager": Ratio(*[Draw.of(row, self.seed).seen] * 3)}
         timing = Timing("recorded", seconds, ratio, 7, "warm", row.bound_share, row.bottleneck)
         cell = tuple(levels.index(level) for levels, level in zip(AXES.values(), row.cell.split("/"), strict=True))
-        future.set_result(Evaluation("ok", "", cell, (timing,), hardware=self.hardware, program=row.program))
+        future.set_result(Evaluation("ok", "", cell, (timing,), hardware=self.device.hardware, program=row.program))
         return future
 
     def search_space(self, source: str) -> SearchSpace:
         params = read_params(source)
         choices = {name: self._choices[name] for name in params}
         every = (dict(zip(params, values, strict=True)) for values in itertools.product(*choices.values()))
-        return SearchSpace.of(params, choices, (each for each in every if _tile(spelled(each)) in self._tiles))
-
-    def rooflines(self) -> list[Roofline]:
-        return [Roofline(**each) for each in self._rooflines]
+        return SearchSpace.of(params, choices, (setting for setting in every if _tile(spelled(setting)) in self._tiles))
 
 
 def _tile(setting: str) -> tuple[str, ...]:
     """The only parameters that a synthesised file's `allowed` rules on."""
-    return tuple(each for each in setting.split() if each.startswith("TILE_"))
+    return tuple(pair for pair in setting.split() if pair.startswith("TILE_"))
 
 
 class Watcher:
@@ -139,11 +139,12 @@ class Watcher:
 
 
 def product_search(table: Table, seed: int, evaluations: int, search: SearchConfig, memory: Path | None) -> list[Draw]:
-    table.seed = seed
+    """With no sweeps: one would look up several settings for one evaluation, which the other methods cannot."""
+    table.seed, search = seed, replace(search, settings_per_sweep=1)
     remembered = MemoryConfig(bool(memory), memory and str(memory))
     config = Config(seed=seed, budget=BudgetConfig(evaluations), search=search, memory=remembered)
     with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, Store.create(Path(folder), config, table.spec) as store:
-        store.set(hardware=table.hardware)
+        store.set(hardware=table.device.hardware)
         watcher = Watcher(table, store)
         parts = Components(store, config, table, table.structures, None, watcher.note)
         Loop(store, table, parts.selection, Budget(config.budget, store), None, watcher).search()
@@ -189,10 +190,12 @@ def greedy_search(table: Table, seed: int, evaluations: int) -> list[Draw]:
     while len(search.draws) < evaluations:
         row, params = table.row(current), read_params(current)
         moves = by_name[row.structure].neighbours() if row.structure in by_name else ()
-        near = [each.source for each in (table.structures.proposal(move, (), current) for move in moves) if each]
+        near = [
+            proposal.source for proposal in (table.structures.proposal(move, (), current) for move in moves) if proposal
+        ]
         allowed = table.search_space(current)
-        near += [with_params(current, each) for each in allowed if len(each.items() - params.items()) == 1]
-        untried = [each for each in dict.fromkeys(near) if each not in search.tried]
+        near += [with_params(current, setting) for setting in allowed if len(setting.items() - params.items()) == 1]
+        untried = [source for source in dict.fromkeys(near) if source not in search.tried]
         chosen = search.pick(untried) if untried else search.any_kernel()
         if search.evaluate(chosen) > search.evaluate(current) or not untried:
             current = chosen

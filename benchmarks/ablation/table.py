@@ -75,7 +75,7 @@ def _reachable(first: Schedule) -> list[Schedule]:
     """The nearest first."""
     every, seen = [first], {first}
     for schedule in every:
-        every += (new := [each for each in schedule.neighbours() if each not in seen])
+        every += (new := [other for other in schedule.neighbours() if other not in seen])
         seen.update(new)
     return every
 
@@ -99,13 +99,13 @@ def read_rows(name: str) -> dict[tuple[str, str], Row]:
     if not (file := FOLDER / f"{name}.csv").exists():
         return {}
     with file.open(newline="") as lines:
-        rows = [Row(*(each.type(line[each.name]) for each in fields(Row))) for line in csv.DictReader(lines)]
+        rows = [Row(*(field.type(line[field.name]) for field in fields(Row))) for line in csv.DictReader(lines)]
     return {(row.structure, row.setting): row for row in rows}
 
 
 def write_rows(name: str, rows: dict[tuple[str, str], Row]) -> None:
     with (draft := FOLDER / f"{name}.draft").open("w", newline="") as file:
-        writer = csv.DictWriter(file, [each.name for each in fields(Row)], lineterminator="\n")
+        writer = csv.DictWriter(file, [field.name for field in fields(Row)], lineterminator="\n")
         writer.writeheader()
         writer.writerows(asdict(rows[key]) for key in sorted(rows))
     draft.replace(FOLDER / f"{name}.csv")

@@ -48,16 +48,16 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def print_report(results: Sequence[Result]) -> None:
-    searched = [each for each in results if each.is_searched]
+    searched = [result for result in results if result.is_searched]
 
-    def row(each: Result) -> list[object]:
-        ratios = [f"{each.speedup[name]:.2f}x" if name in each.speedup else "" for name in ("eager", "compile")]
-        note = "; ".join(filter(None, [each.note, f"{each.refused} refused" * bool(each.refused)]))
-        figures = [f"{each.eager_seconds * 1e6:,.0f}", *ratios, f"{each.bound_share:.0%}", f"{each.seconds:.0f}"]
-        return [each.name, "yes" if each.is_right else "no", *figures, note]
+    def row(result: Result) -> list[object]:
+        ratios = [f"{result.speedup[name]:.2f}x" if name in result.speedup else "" for name in ("eager", "compile")]
+        note = "; ".join(filter(None, [result.note, f"{result.refused} refused" * bool(result.refused)]))
+        figures = [f"{result.eager_seconds * 1e6:,.0f}", *ratios, f"{result.bound_share:.0%}", f"{result.seconds:.0f}"]
+        return [result.name, "yes" if result.is_right else "no", *figures, note]
 
     def summed(title: str, some: Sequence[Result]) -> list[object]:
-        gains = [each.gain for each in some]
+        gains = [result.gain for result in some]
         shares = [f"{sum(gain > bar for gain in gains) / len(gains):.0%}" for bar in (1, 1.05, 2)]
         return [title, len(gains), f"{geometric_mean(gains):.2f}x", f"{median(gains):.2f}x", *shares]
 
@@ -66,7 +66,9 @@ def print_report(results: Sequence[Result]) -> None:
             ["Problem", "Right", "Eager, µs", "vs eager", "vs compile", "Of the bound", "Seconds", "Note"],
             map(row, searched),
         )
-        groups = {"all": searched} | {title: [each for each in searched if each.group == title] for title in GROUPS}
+        groups = {"all": searched} | {
+            title: [result for result in searched if result.group == title] for title in GROUPS
+        }
         headings = [
             "Against the faster baseline",
             "Problems",
@@ -77,30 +79,34 @@ def print_report(results: Sequence[Result]) -> None:
             "fast_2",
         ]
         print_table(headings, (summed(title, some) for title, some in groups.items() if some))
-        most, seconds = max(each.evaluations for each in searched), sum(each.seconds for each in searched)
+        most, seconds = max(result.evaluations for result in searched), sum(result.seconds for result in searched)
         print(f"Up to {most} evaluations each, {seconds / 60:.0f} minutes in all.\n")
-    if checked := [each for each in results if each.kind == "convolution" and not each.is_skipped]:
-        right, fused = sum(each.is_right for each in checked), sum(each.is_right and not each.note for each in checked)
+    if checked := [result for result in results if result.kind == "convolution" and not result.is_skipped]:
+        right, fused = (
+            sum(result.is_right for result in checked),
+            sum(result.is_right and not result.note for result in checked),
+        )
         print(f"With a convolution: {right} of {len(checked)} right, {fused} with kernels of their own.")
-        print("".join(f"- {each.name}: {each.note}\n" for each in checked if not each.is_right))
-    print("".join(f"- Skipped {each.name}: {each.note}\n" for each in results if each.is_skipped))
+        print("".join(f"- {result.name}: {result.note}\n" for result in checked if not result.is_right))
+    print("".join(f"- Skipped {result.name}: {result.note}\n" for result in results if result.is_skipped))
 
 
 def draw(suites: dict[str, list[Result]], file: Path) -> None:
     import matplotlib.pyplot as plt
 
     suites = {
-        title: sorted(filter(lambda r: r.is_searched, each), key=lambda r: r.gain) for title, each in suites.items()
+        title: sorted(filter(lambda r: r.is_searched, results), key=lambda r: r.gain)
+        for title, results in suites.items()
     }
     figure, axes = plt.subplots(1, len(suites), figsize=(5.5 * len(suites), 7.5), layout="constrained", squeeze=False)
     for axis, (title, results) in zip(axes[0], suites.items(), strict=True):
         for colour, group in zip(("#e69f00", "#0072b2", "#009e73"), GROUPS, strict=True):
-            own = {i: each.gain for i, each in enumerate(results) if each.group == group}
+            own = {i: result.gain for i, result in enumerate(results) if result.group == group}
             bars = axis.barh(
                 list(own), [gain - 1 for gain in own.values()], left=1, color=colour, label=group if own else None
             )
             axis.bar_label(bars, [f"{gain:.2f}" for gain in own.values()], padding=2, fontsize=8)
-        axis.set_yticks(range(len(results)), [each.name[:34] for each in results], fontsize=8)
+        axis.set_yticks(range(len(results)), [result.name[:34] for result in results], fontsize=8)
         axis.set(xscale="log", xlabel="speed-up over the faster of eager and torch.compile", title=title)
         ticks = [n for n in (1, 1.5, 2, 3, 5, 10, 20, 50, 100) if n < 1.4 * results[-1].gain]
         ticks = [n for n in ticks if n != 1.5 or len(ticks) < 7]

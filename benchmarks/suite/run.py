@@ -17,14 +17,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import kernelqd.search.run  # noqa: F401 - each problem gets a fork of this process, and need not import these again
-import torch._dynamo
+import torch._dynamo  # noqa: F401
 from kernelqd.archive import Store
 from kernelqd.cli.main import run
 from kernelqd.conf import EvalConfig, UsageError
 from kernelqd.evaluators import Job
+from kernelqd.evaluators.backends.device import Device
 from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.evaluators.isolation.worker_pool import CPU_TIMING_ENVIRONMENT
-from kernelqd.evaluators.workload import Counting
+from kernelqd.evaluators.timing.workload import OperatorCounter
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks import builtin_tasks, read_task
 from kernelqd.tasks.folders import tasks_in
@@ -38,15 +39,18 @@ CHECKED_BYTES = 4 << 20
 
 
 def kind_of(task: Task) -> str:
-    with contextlib.suppress(UsageError), torch.device("meta"):
-        model, inputs = task.model(), task.inputs()
-        with Counting() as counting:
-            task.run(model, inputs)
-        return counting.kind
+    with contextlib.suppress(UsageError):
+        meta = task.on("meta")
+        model, inputs = meta.model(), meta.inputs()
+        with OperatorCounter() as counter:
+            meta.run(model, inputs)
+        return counter.kind
     return "other"
 
 
 def eager_seconds(task: Task) -> float:
+    """Raises TaskError if the task is too large to evaluate here."""
+    require_room(task, Device().memory_bytes, "this machine's memory")
     model, inputs, times = task.model(), task.inputs(), []
     while len(times) < 3 and min(times, default=0) < 4 * SLOWEST_EAGER:
         began = time.perf_counter()
@@ -59,7 +63,7 @@ def checked(task: Task, result: Result) -> Result:
     small = reduced(task, CHECKED_BYTES)
     structures = Structures(small)
     with Evaluator(small.spec, EvalConfig(["eager"], allow_constant_output=True)) as evaluator:
-        evaluation = evaluator.evaluate(Job(structures.seeds()[0].source, bars={(0, 0, 0): 1e9}))
+        evaluation = evaluator.evaluate(Job(structures.seeds()[0].source, "search", {(0, 0, 0): 1e9}))
     note = evaluation.reason or ("PyTorch's calls alone" if structures.obstacle else "")
     return replace(result, is_right=evaluation.status == "ok", note=note)
 
@@ -77,7 +81,7 @@ def searched(name: str, result: Result, folder: Path, overrides: list[str]) -> R
         )
     with Store.open(folder) as store:
         best, evaluations = store.best(), store.count_evaluated()
-        refused = sum(each.has_fault for each in store.candidates())
+        refused = sum(candidate.has_fault for candidate in store.candidates())
     if status or not best:
         return replace(result, note=f"the search ended with status {status}")
     timings = best.evaluation.timings
@@ -89,7 +93,7 @@ def searched(name: str, result: Result, folder: Path, overrides: list[str]) -> R
         bound_share=timings[0].bound_share,
         evaluations=evaluations,
         refused=refused,
-        note=KEPT * (best.candidate.mutator == "reference"),
+        note=KEPT if best.candidate.mutator == "reference" else "",
     )
 
 
@@ -106,7 +110,7 @@ def work_on(name: str, file: Path, args: argparse.Namespace) -> None:
             return
         if result.kind == "convolution":
             result = checked(task, result)
-        elif require_room(task) or (seconds := eager_seconds(task)) > SLOWEST_EAGER:
+        elif (seconds := eager_seconds(task)) > SLOWEST_EAGER:
             result = replace(result, is_skipped=True, note=f"its eager call takes {seconds:.2f} s")
         else:
             result = searched(name, result, file.with_suffix(""), [f"budget.evaluations={args.evaluations}"])
@@ -133,7 +137,7 @@ def main() -> None:
             sys.executable, [sys.executable, *sys.argv], os.environ | pinned
         )  # Or page faults decide what is slow.
     args.to.mkdir(parents=True, exist_ok=True)
-    names = [name for each in args.suites for name in (builtin_tasks() if each == "builtin" else tasks_in(each))]
+    names = [name for suite in args.suites for name in (builtin_tasks() if suite == "builtin" else tasks_in(suite))]
     files = {name: args.to / f"{'-'.join([*Path(name).parts[-2:-1], Path(name).stem])}.json" for name in names}
     for name, file in files.items():
         if not file.exists():
