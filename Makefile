@@ -4,17 +4,21 @@ BIN := .venv/bin
 # and PyTorch's beforehand, since a sandboxed kernel cannot write what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 COMPILE := $(BIN)/python -m compileall -q
 # PyTorch's version of CUDA. A build for the CPU has none, and CUDA kernels are then built with the newest.
 CUDA_MAJOR := import torch; print((torch.version.cuda or "13").partition(".")[0])
 
-.PHONY: run test gpu-check setup lint format
+.PHONY: run test test-all gpu-check setup lint format
 
 run: setup
 	$(BIN)/kernelqd search task=cross_entropy budget=quick
 
 test: lint
-	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-all: lint
+	$(PYTEST)
 
 # With the PyTorch, Triton, CuPy and pytest that $(PYTHON) already has. It installs nothing, and needs no network.
 gpu-check:

@@ -131,7 +131,7 @@ def declined(model: ExportedModel, why: str) -> None:
 
 
 def _kernel_for(model: ExportedModel, inputs: list[Any]) -> str | None:
-    given = [model._kernel_arguments, signature_of(list(weights_of(model).values())), inputs]
+    given = [model._kernel_signature, signature_of(list(weights_of(model).values())), inputs]
 
     def needs(route: Route) -> list[Any]:
         return [route.arguments, route.weights, route.inputs]

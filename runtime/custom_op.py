@@ -65,7 +65,7 @@ def traced(model: ExportedModel, args: tuple[Any, ...]) -> Any:
         return NotImplemented
     call, routes = model._kernel_operator
     for key, route in routes.items():
-        given = [model._kernel_arguments, signature_of(weights), signature_of(args)]
+        given = [model._kernel_signature, signature_of(weights), signature_of(args)]
         if given == [route.arguments, route.weights, route.inputs]:
             return filled(route.outputs, call(model._kernel_handle.tensor, inputs, weights, key))
     return NotImplemented

@@ -31,7 +31,7 @@ class DropIn(ExportedModel):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._kernel_arguments = args, kwargs
-        self._kernel_arguments = arguments_of(super().__init__, args, kwargs)
+        self._kernel_signature = arguments_of(super().__init__, args, kwargs)
         self._kernel_settings = settings_of(self)
         self._kernel_binding = None
         self._kernel_handle = custom_op.Handle(self)

@@ -30,7 +30,7 @@ class ExportedModel(nn.Module):
     _kernels: ClassVar[Kernels]
     _kernel_operator: ClassVar[Any]
     _kernel_arguments: tuple[tuple[Any, ...], dict[str, Any]]  # The constructor's.
-    _kernel_arguments: dict[str, Any]
+    _kernel_signature: dict[str, Any]  # Of those.
     _kernel_settings: list[Any]
     _kernel_binding: Any
     _kernel_handle: Any

@@ -11,8 +11,8 @@ from ..mutators.tuner import SweepProposal
 def finalists(sweep: SweepProposal, results: Sequence[SettingResult], leaders: Mapping[str, float]) -> list[Proposal]:
     """The best on the whole, and then any that is the run's fastest on one workload.
 
-    `leaders` has the speed-up to beat on each workload. The first is always given, even if all failed: so every sweep
-    costs an evaluation, and the plan and the bandit learn what it was worth.
+    `leaders` has the speed-up to beat on each workload. The first is always given, even if all failed: so the plan
+    and the bandit learn what the sweep was worth.
     """
     numbers = range(len(results))
     best = max(numbers, key=lambda i: results[i].fitness)

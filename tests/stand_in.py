@@ -37,13 +37,15 @@ def done(result):
 
 
 class StandIn:
-    capacity = 2
+    hardware, capacity = "none", 2
 
     def __init__(self, spec, config, note):
         from kernelqd.evaluators.backends import choose_targets
 
         target = choose_targets(config.backend, config.arch, config.cluster.gpus)[0]
-        self.device = DeviceInfo(target, "none", "a stand-in", [Roofline("n=1", "other", 4096, 0, 1e-4, "cache")])
+        self.device = DeviceInfo(
+            target, self.hardware, "a stand-in", [Roofline("n=1", "other", 4096, 0, 1e-4, "cache")]
+        )
 
     def submit(self, job, find_duplicate=None):
         return done(evaluation_of(job.source))

@@ -68,7 +68,7 @@ def test_a_bad_option_names_its_cause(override, message):
     ("options", "message"),
     [
         ("cluster.address=head:6379", "needs cluster=ray"),
-        ("cluster=ray cluster.address=ray://head:10001", "HOST:PORT"),
+        ("cluster=ray cluster.address=http://head:8265", "HOST:PORT"),
         ("cluster=ray cluster.address=head:6379 cluster.gpus=[0]", "this machine's GPUs"),
         ("seed=1,2", "need --multirun"),
     ],
@@ -76,6 +76,23 @@ def test_a_bad_option_names_its_cause(override, message):
 def test_cluster_and_sweep_options_that_cannot_work_are_refused(options, message):
     with pytest.raises(UsageError, match=message):
         compose(options.split())
+
+
+@pytest.mark.parametrize(
+    ("variable", "options", "address"),
+    [
+        ("head:6379", "", "head:6379"),
+        ("ray://head:10001", "", "ray://head:10001"),
+        ("local", "", None),
+        ("head:6379", "cluster.address=other:1", "other:1"),
+        ("head:6379", "cluster.gpus=[0]", None),
+    ],
+)
+def test_ray_address_is_honoured_unless_an_option_says_otherwise(variable, options, address, monkeypatch):
+    from kernelqd.evaluators.cluster.connection import with_address
+
+    monkeypatch.setenv("RAY_ADDRESS", variable)
+    assert with_address(compose(["cluster=ray", *options.split()]).cluster).address == address
 
 
 def test_a_resume_can_leave_its_cluster():

@@ -137,7 +137,7 @@ def test_nothing_outlives_a_killed_evaluator(write, tmp_path):
         assert eventually(lambda: list(scratch.glob("*/*/started")), 60)
         children = descendants(process.pid)
         process.kill()
-    assert len(children) == 2
+    assert len(children) == 3  # The fork server, the candidate and torch.compile.
     assert eventually(lambda: not any(map(is_alive, children)))
     assert not list(scratch.glob("kernelqd-*"))
 

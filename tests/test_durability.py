@@ -108,13 +108,13 @@ def test_damage_deep_in_a_store_is_found_before_anything_is_written(folder, cli,
 def test_a_kill_from_outside_or_a_full_disk_is_not_the_kernels_fault(monkeypatch):
     from kernelqd.evaluators.correctness.checker import Checker
 
-    def killed_once(self, *arguments, real=Checker.check):
+    def killed_once(self, *arguments, real=Checker.check_first):
         monkeypatch.undo()
-        self._model.process._signal(9)
+        self._worker.process._signal(9)
         return real(self, *arguments)
 
     with Evaluator(spec("x + 1"), EvalConfig(["eager"])) as evaluator:
-        monkeypatch.setattr(Checker, "check", killed_once)
+        monkeypatch.setattr(Checker, "check_first", killed_once)
         assert evaluator.evaluate(Job(kernel("x + 1"), "search")).status == "ok"
         suicide = kernel("os.kill(os.getpid(), 9)\nreturn x", top="import os")
         assert evaluator.evaluate(Job(suicide, "search")).status == "runtime_error"

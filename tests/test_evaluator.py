@@ -144,6 +144,14 @@ def test_attention_counts_towards_the_roofline(is_causal, keys):
     assert (counting.kind, counting.flops) == ("attention", 4 * x.numel() * keys)
 
 
+@pytest.mark.parametrize(("name", "more"), [("flash", (0.0, True)), ("efficient", (None, False, 0.0, True))])
+def test_a_gpus_causal_attention_counts_as_the_cpus_does(name, more):
+    x = torch.empty(2, 3, 32, 8, dtype=torch.float16, device="meta")
+    with OperatorCounter() as counting:
+        getattr(torch.ops.aten, f"_scaled_dot_product_{name}_attention")(x, x, x, *more)
+    assert counting.flops == 4 * x.numel() * 16
+
+
 def test_every_workload_is_checked_and_timed():
     task = TaskSpec("test", task_text("x * 2") + "WORKLOADS = [{'rows': 3}, {'rows': 50}]")
     with Evaluator(task, EAGER) as evaluator:

@@ -21,6 +21,7 @@ from kernelqd.export.routes import reads_mode, route_for
 from kernelqd.export.writing import write
 from kernelqd.mutators.synthesis import Structures
 from kernelqd.tasks.task import Task
+from stand_in import StandIn
 from torch import nn
 
 X = torch.randn(19, 70, generator=torch.Generator().manual_seed(0))
@@ -204,10 +205,8 @@ def run(tmp_path, monkeypatch):
                 source = kernel(f"x + {number}")
                 results[source] = Evaluation("ok", cell=(number, 0, 0), timings=tuple(timings))
                 store.add_evaluation(store.add_candidate(Proposal(source, "start")).id, results[source], "search", 0)
-        evaluator = "kernelqd.export.selection.Evaluator"
-        monkeypatch.setattr(f"{evaluator}.__init__", lambda *_: None)
-        monkeypatch.setattr(f"{evaluator}.close", lambda _: None)
-        monkeypatch.setattr(f"{evaluator}.evaluate", lambda _, job: results[job.source])
+        monkeypatch.setattr("kernelqd.export.selection.open_cluster", StandIn)
+        monkeypatch.setattr("stand_in.evaluation_of", results.get)
         return tmp_path / "run"
 
     return make

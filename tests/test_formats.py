@@ -17,7 +17,8 @@ from kernelqd.tasks import TaskSpec, read_task
 from kernelqd.tasks.formats import axes
 from kernelqd.tasks.formats.code import on_any_device, pruned
 from kernelqd.tasks.formats.safetensors import read_tensor
-from kernelqd.tasks.screen import footprint, screen
+from kernelqd.tasks.memory import footprint
+from kernelqd.tasks.screen import require_room, screen
 from kernelqd.tasks.shapes import unseen_shapes
 from kernelqd.tasks.task import Task
 
@@ -70,7 +71,7 @@ def test_a_flashinfer_definition_keeps_its_interface_and_the_workloads_that_fit(
     with pytest.raises(UsageError, match="assert width % 2 == 0"):
         load(FLASHINFER, width=7).inputs()
     with pytest.raises(UsageError, match=r"too large.*width=48, rows=10000000000"):
-        screen(load(FLASHINFER, rows=10**10))
+        require_room(load(FLASHINFER, rows=10**10), 80 << 30, "a GPU")
 
 
 def test_a_sol_problem_makes_its_own_inputs_and_follows_their_device():
@@ -95,8 +96,7 @@ def test_sol_inputs_are_drawn_by_their_names_and_scalars_follow_their_workloads(
     assert rstd.min() >= 0.1 and weight.std() == pytest.approx(1 / 9, rel=0.1)
     assert torch.equal(mask == 0, torch.ones(81, 81).tril() == 1) and task.domains["causal_mask"] == "fixed"
     assert (packed.dtype, count) == (torch.float8_e4m3fn, 81)
-    with pytest.raises(UsageError, match="float8_e4m3fn tensor, which cannot be compared"):
-        screen(task)
+    screen(task)
     screen(Task(read_task(problem(tmp_path, inputs, workloads, "def run(*given): return given[3].float()"))))
 
 
@@ -122,7 +122,7 @@ def test_stored_inputs_travel_with_the_task_and_pin_their_sizes(tmp_path):
             read_task(path)
     shutil.rmtree(tmp_path)
     assert [each.inputs()[1].tolist() for each in task.workloads()] == list(picks.values())
-    assert unseen_shapes(task) == []
+    assert unseen_shapes(task, task) == []
     with pytest.raises(UsageError, match="only at the sizes that they were recorded at"):
         task.resized({"n": 4}).inputs()
 
@@ -136,7 +136,7 @@ def test_a_gpumode_problem_runs_on_the_cpu_with_fresh_seeds():
     front, back, out = inputs = task.inputs(1)
     assert task.run(task.model(), inputs) is out and torch.equal(out, torch.lerp(front, back, 0.25))
     assert torch.equal(front, task.inputs(1)[0]) and not torch.equal(front, task.inputs(2)[0])
-    assert footprint(task.workloads(True)[-1]) == 4 * 4 * 40000**2
+    assert footprint(task.workloads(True)[-1]).total == 4 * 4 * 40000**2
     assert "# Into the given buffer." in task.spec.text
     assert "make_match_reference" not in task.spec.text + task.spec.helpers["utils"]
 
@@ -174,7 +174,7 @@ def test_a_problem_is_the_same_however_it_was_saved_and_needs_its_files_no_more(
     shutil.rmtree(copy)
     assert TaskSpec.from_dict(json.loads(json.dumps(asdict(spec)))) == read_task(str(FORMATS / path))
     screen(task := Task(spec))
-    assert len(unseen_shapes(task)) >= 3
+    assert len(unseen_shapes(task, task)) >= 3
 
 
 def test_reading_needs_no_pytorch():

@@ -109,7 +109,8 @@ def test_an_idea_is_tuned_without_further_calls(search):
     with FakeLlm(reply("PARAMS['N'] * 0.7", "PARAMS = {'N': 1}"), "No more.") as server:
         search(server, "budget.evaluations=6", *PLAIN)
     assert search.inspect()["best"]["speedup"]["eager"] == pytest.approx(2.1)
-    assert [each["mutator"] for each in search.inspect("candidates")].count("tuner") == 2
+    assert [each["mutator"] for each in search.inspect("candidates")].count("tuner") == 1
+    assert search.inspect()["swept"] == 2
 
 
 def test_a_failed_edit_is_fed_back(search):

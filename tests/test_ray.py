@@ -1,6 +1,7 @@
 """Real searches on Ray, inside namespaces that have no route out."""
 
 import json
+import os
 import re
 import shutil
 import sqlite3
@@ -10,9 +11,10 @@ from pathlib import Path
 
 import nodes
 import pytest
-from helpers import KERNELQD, eventually, task_text
+from helpers import CASES, KERNELQD, eventually, task_text
+from simulation import SimulatedGpus
 
-pytestmark = pytest.mark.skipif(bool(reason := nodes.why_not()), reason=str(reason))
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(reason := nodes.why_not()), reason=str(reason))]
 QUICK = ["eval.baselines=[eager]", "memory.enabled=false"]
 
 
@@ -62,6 +64,34 @@ def test_a_search_on_three_nodes_survives_the_loss_of_one(tmp_path, cli):
     rows = sqlite3.connect(tmp_path / "run" / "store.sqlite").execute(first).fetchall()
     assert [number for number, _, _ in rows] == [each["id"] for each in candidates]
     assert {json.loads(result)["status"] for _, purpose, result in rows if purpose == "search"} == {"ok"}
+
+
+def drive_a_gpu_from_a_machine_without_one(folder):
+    """The GPU's node is started as an autoscaler would start it: once Ray shows a demand for one."""
+    nodes.start_head()
+    os.environ["RAY_ADDRESS"] = nodes.ADDRESS
+    task, own, options = CASES / "relu" / "task.py", dict(os.environ), ["cluster=ray", "backend=cuda", QUICK[0]]
+    check = [KERNELQD, "check", task, task.with_name("right_clamp.py"), *options, "cluster.patience=300"]
+    with SimulatedGpus(folder) as gpus, subprocess.Popen(check) as process:
+        status = [nodes.RAY, "status"]
+        assert eventually(lambda: "{'GPU': 1.0}" in subprocess.run(status, capture_output=True, text=True).stdout, 90)
+        os.environ.update(gpus.environment)
+        nodes.start_node(2, "--num-cpus=2", "--num-gpus=1")
+        assert process.wait() == 0
+        search = ["search", f"task={task}", "sizes.rows=4", *options, "budget.evaluations=2", f"run_dir={folder}/run"]
+        export = ["export", f"{folder}/run", "--to", f"{folder}/out", "--name", "fast", "--candidate", "1"]
+        for command in (search, export):
+            subprocess.run([KERNELQD, *command], env=own, check=True)
+
+
+def test_a_driver_without_a_gpu_asks_for_one_and_checks_searches_and_exports_on_it(tmp_path):
+    script = f"import test_ray; test_ray.drive_a_gpu_from_a_machine_without_one({str(tmp_path)!r})"
+    command = [*nodes.ISOLATED, sys.executable, "-c", script]
+    done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=700)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Asking its autoscaler" in done.stdout + done.stderr
+    assert "Simulated GPU" in done.stdout
+    assert "Simulated GPU" in (tmp_path / "out" / "README.md").read_text()
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="it needs strace")

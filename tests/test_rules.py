@@ -12,6 +12,7 @@ from kernelqd.archive import Proposal, Store
 from kernelqd.archive.memory import Lesson, Memory, Situation
 from kernelqd.conf import BudgetConfig, Config, MemoryConfig
 from kernelqd.evaluators import Roofline, SearchSpace
+from kernelqd.evaluators.cluster.interface import DeviceInfo
 from kernelqd.evaluators.protocol.target import Target
 from kernelqd.mutators.params import read_params
 from kernelqd.mutators.surrogate import Surrogate, traits_of
@@ -21,7 +22,7 @@ from kernelqd.search.budget import Budget
 from kernelqd.search.components import Components
 from kernelqd.search.loop import Loop
 from kernelqd.tasks.task import Task
-from stand_in import measured
+from stand_in import StandIn, measured
 
 TASK = spec("x.softmax(1)", sizes="rows = 64\ncols = 512")
 
@@ -31,15 +32,16 @@ def structures():
     return Structures(Task(TASK))
 
 
-class Landscape:
+class Landscape(StandIn):
     """Each word in a kernel's text multiplies its speed. It is the search's listener too."""
 
-    target, hardware, capacity = Target(), "none", 1
+    capacity = 1
 
     def __init__(self, limit, factors):
-        self._limit, self._factors, self.tried = limit, factors, []
+        self._factors, self.tried = factors, []
+        self.device = DeviceInfo(Target(), "none", "", [Roofline("", "reduction", 1, 0, 1, limit)])
 
-    def submit(self, job):
+    def submit(self, job, find_duplicate=None):
         speed = math.prod(factor for word, factor in self._factors.items() if word in job.source)
         cell = (1 + ("prefetch" in job.source), 3, ("omp" in job.source) + ("dynamic" in job.source))
         (future := Future()).set_result(measured(2 * speed, cell) if "simd.h" in job.source else measured(1))
@@ -48,9 +50,6 @@ class Landscape:
     def search_space(self, source):
         params = read_params(source)
         return SearchSpace.of(params, {"UNROLL": [1, 2, 4]}, [params | {"UNROLL": n} for n in (1, 2, 4)])
-
-    def rooflines(self):
-        return [Roofline("", "reduction", 1, 0, 1, self._limit)]
 
     def evaluated(self, candidate, *_):
         self.tried.append(candidate)

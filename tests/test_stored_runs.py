@@ -10,23 +10,32 @@ from kernelqd.cli.inspect import PARTS
 from kernelqd.tasks.task import Task
 from stand_in import StandIn
 
+# By format: evaluations, swept settings, candidates, and the best kernel's speed-up.
+HOLDS = {1: (2, 0, 4, 2.49), 2: (10, 3, 12, 5.36)}
+
 
 @pytest.fixture(params=range(1, len(migrations.STEPS) + 1))
-def run(request, tmp_path):
-    dump = Path(__file__).with_name("stored_runs") / f"format_{request.param}.sql"
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def run(version, tmp_path):
+    dump = Path(__file__).with_name("stored_runs") / f"format_{version}.sql"
     (folder := tmp_path / "run").mkdir()
     with closing(sqlite3.connect(folder / "store.sqlite")) as db:
         db.executescript(dump.read_text(encoding="utf-8"))
     return folder
 
 
-def test_it_opens_whole(run, cli):
-    summary = cli("inspect", run, "--json").json
-    assert (summary["state"], summary["evaluations"], summary["llm"]["calls"]) == ("finished", 2, 3)
+def test_it_opens_whole(run, version, cli):
+    summary, (evaluations, swept, candidates, speedup) = cli("inspect", run, "--json").json, HOLDS[version]
+    assert (summary["state"], summary["evaluations"], summary["llm"]["calls"]) == ("finished", evaluations, 3)
+    assert summary["swept"] == swept
     assert summary["best"]["confirmed"]
-    assert summary["best"]["speedup"]["eager"] == pytest.approx(2.49, abs=0.01)
+    assert summary["best"]["speedup"]["eager"] == pytest.approx(speedup, abs=0.01)
     shown = {part: cli("inspect", run, part, "--json").json for part in PARTS}
-    assert [len(shown[part]) for part in ("candidates", "plan", "prompts")] == [4, 7, 1]
+    assert [len(shown[part]) for part in ("candidates", "plan", "prompts")] == [candidates, 7, 1]
     replies = [cli("inspect", run, number, "--json").json["call"] for number in range(1, 5)]
     assert any(each and "PyTorch's own call" in each["reply"] for each in replies)
     assert cli("report", run).status == 0
@@ -36,6 +45,6 @@ def test_it_opens_whole(run, cli):
 
 def test_it_resumes(run, cli, monkeypatch):
     monkeypatch.setattr("kernelqd.search.run.open_cluster", StandIn)
-    outcome = cli("resume", run, "budget.evaluations=6", "budget.calls=9", "llm.command=null")
+    outcome = cli("resume", run, "budget.evaluations=14", "budget.calls=9", "llm.command=null")
     assert outcome.status == 0, outcome.err
-    assert cli("inspect", run, "--json").json["evaluations"] == 6
+    assert cli("inspect", run, "--json").json["evaluations"] == 14

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -66,7 +67,7 @@ def test_a_sweep_goes_past_bad_tasks_and_resumes_without_its_files(cli, write, t
         def poll(self):
             return self.returncode
 
-    monkeypatch.setattr(sweep, "_launch", Finished)
+    monkeypatch.setattr(sweep, "_launch", lambda *given: (Finished(*given), os.open(os.devnull, os.O_RDONLY)))
     files = [write(f"{name}.py", task_text("x")) for name in ("fast", "absent", "slow", "crash")]
     files.pop(1).unlink()
     tasks = ",".join(str(tmp_path / f"{name}.py") for name in ("fast", "absent", "slow", "crash"))

@@ -104,7 +104,7 @@ def test_unseen_shapes_vary_what_shapes_an_input_and_what_the_reference_accepts(
     text = task_text("x.view(len(x), groups, -1).softmax(dim)", inputs="torch.randn(rows, wide, *shape)", sizes=sizes)
     task = Task(TaskSpec("test", text.replace("x.view(len(x), groups, -1)", "F.group_norm(x, groups)")))
     assert shape_knobs(task) == [("rows", None), ("shape", 0), ("shape", 1), ("cols", None)]
-    shapes = [variant.inputs()[0].shape for variant in unseen_shapes(task)]
+    shapes = [variant.inputs()[0].shape for variant in unseen_shapes(task, task)]
     assert len(shapes) == 5
     assert all(shape[1] % 4 == 0 for shape in shapes)
     assert min(shape[0] for shape in shapes) == 1

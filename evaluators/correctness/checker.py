@@ -17,7 +17,7 @@ from .trials import PLAIN, Recipe, Trial, Trials
 
 SEARCH_REPEATS, CONFIRM_REPEATS, LEAST_REPEATS = 24, 96, 4
 REPEAT_SECONDS = 2.0  # A slow kernel gets fewer repeats,
-REPEAT_BYTES = {"cpu": 1 << 30, "cuda": 64 << 30}  # and so does a large trial.
+HOST_REPEAT_BYTES, DEVICE_REPEAT_BYTES = 1 << 30, 64 << 30  # and so does a large trial.
 LIVE_RESULTS, LIVE_BYTES = 7, 256 << 20  # Of earlier calls, that stay allocated.
 CROWDING = 1 / 64  # Of a GPU's memory. With a larger trial, processes give their memory back after their turn.
 
@@ -101,7 +101,8 @@ class Checker:
             return
         turns = [trial for trial in passed if trial and trial.recipe.has_other_weights and not trial.recipe.layout]
         turns = turns[:2] or [trials.first()]
-        started, most = self._seconds, REPEAT_BYTES[self._worker.device.name] // max(1, turns[0].nbytes)
+        total = DEVICE_REPEAT_BYTES if self._worker.device.has_own_memory else HOST_REPEAT_BYTES
+        started, most = self._seconds, total // max(1, turns[0].nbytes)
         for i in range(min(repeats, max(LEAST_REPEATS, most))):
             if i >= LEAST_REPEATS and self._seconds - started > REPEAT_SECONDS:
                 break

@@ -59,7 +59,9 @@ class Split:
         return tree_leaves(inputs)[self.positions[0]].shape[self.dim]
 
 
-def find_split(run: Callable[[list[Any]], Results], inputs: list[Any], count: int) -> Split:
+def find_split(
+    run: Callable[[list[Any]], Results], inputs: list[Any], count: int, may_try: Callable[[Split, list[Any]], bool]
+) -> Split:
     """Into `count` pieces, or as near as can be, along the first or second dimension.
 
     A split holds if `run` gives on its pieces what it gives on the whole. It is first tried on single rows, where any
@@ -74,6 +76,8 @@ def find_split(run: Callable[[list[Any]], Results], inputs: list[Any], count: in
         return False
 
     for split, total in sorted(_splits(inputs, whole, count), key=lambda found: -min(found[1], count)):
+        if not may_try(split, inputs):
+            continue
         rows = (range(row, row + 1) for row in (0, total // 2, total - 1))
         if all(holds(split.piece(inputs, row)) for row in rows) and all(map(holds, split.pieces(inputs))):
             return split

@@ -22,7 +22,7 @@ from .oracle import Inputs, Oracle
 from .pieces import Split, find_split
 
 LARGE_BYTES, REDUCED_BYTES = 8 << 20, 2 << 20  # A task above the first is reduced to the second.
-PIECE_BYTES = {"cpu": 16 << 20, "cuda": 1 << 30}  # What one piece of the reference may take, in its own precision.
+HOST_PIECE_BYTES, DEVICE_PIECE_BYTES = 16 << 20, 1 << 30  # For one piece of the reference, in its own precision.
 POOLED_DRAWS = 6
 UNSEEN_VARIATIONS = ("of both signs", "scaled by 100")
 USELESS_NOISE = 0.25  # With an error this large in the reference, zeros would pass.
@@ -201,9 +201,17 @@ class Trials:
     def _split_oracle(self) -> Oracle:
         oracle, size = self._oracle_for(self.draws), footprint(self.task)
         if size.total > LARGE_BYTES and not oracle.changed_weights:
-            count = math.ceil((size.inputs + max(size.outputs, peak_bytes(self.task))) / PIECE_BYTES[self.task.device])
-            oracle.split = find_split(oracle.native_results, PLAIN.draw(self.draws), count) if count > 1 else Split()
+            piece = HOST_PIECE_BYTES if self.task.device == "cpu" else DEVICE_PIECE_BYTES
+            if (count := math.ceil((size.inputs + max(size.outputs, peak_bytes(self.task))) / piece)) > 1:
+                oracle.split = find_split(oracle.native_results, PLAIN.draw(self.draws), count, self._is_safe_to_try)
         return oracle
+
+    def _is_safe_to_try(self, split: Split, inputs: Inputs) -> bool:
+        """On a GPU, an index into an input that has been cut short is a device-side assertion."""
+        if self.task.device == "cpu" or all(tensor.is_floating_point() for tensor in tensors_in(inputs)):
+            return True
+        host = self.on_host
+        return host is not None and not _error_on_host(host, lambda task: split.piece(task.inputs(), range(1)).inputs)
 
     @cached_property
     def _other_oracle(self) -> Oracle:
@@ -259,7 +267,8 @@ def _transposed(x: Tensor) -> Tensor:
 def _sliced(x: Tensor) -> Tensor:
     """The same values with gaps: between rows, or between the elements of a vector."""
     width = x.shape[-1]
-    wider = x.new_empty((*x.shape[:-1], 2 * width if x.ndim == 1 else width + 3))
+    gap = 3 if x.is_cpu else 16 // x.itemsize  # PyTorch's FlashAttention takes 16-byte alignment for granted.
+    wider = x.new_empty((*x.shape[:-1], 2 * width if x.ndim == 1 else width + gap))
     if x.dtype != torch.float4_e2m1fn_x2:
         wider.fill_(torch.nan if x.is_floating_point() else 1)
     return (wider[::2] if x.ndim == 1 else wider[..., :width]).copy_(x)

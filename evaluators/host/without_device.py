@@ -63,6 +63,7 @@ class WithoutDevice:
         """What was checked, if anything, and why not all."""
         if not self._trials:
             return None, self._obstacle
+        self._builder.install(built)
         workers, limits = self._builder.workers, self._builder.limits()
         with (
             contextlib.suppress(NeedsDevice),

@@ -31,7 +31,8 @@ from ..protocol.target import Target
 
 LEAST_FREE_BYTES = 4 << 20
 START_SECONDS = 120  # For a trusted worker to open the device.
-_FOR_DRY_RUNS = ("torch._dynamo",)  # PyTorch imports it at the first operator on the meta device.
+# PyTorch imports it at the first operator on the meta device. It imports Triton, which can then no longer interpret.
+_FOR_DRY_RUNS = ("torch._dynamo",)
 
 
 class WorkerFactory:
@@ -44,8 +45,15 @@ class WorkerFactory:
         environment = {"OMP_NUM_THREADS": str(torch.get_num_threads()), "KERNELQD_CACHE": str(cache_folder())}
         environment |= visibility([target.gpu] if target.gpu else []) if target.arch else CPU_TIMING_ENVIRONMENT
         # -P keeps the working folder off the path, where a user's file could shadow a module.
-        program = [*launcher, sys.executable, "-P", "-m", worker.__name__, ]
-        program += _FOR_DRY_RUNS if target.arch and not target.gpu else ()
+        program = [
+            *launcher,
+            sys.executable,
+            "-P",
+            "-m",
+            worker.__name__,
+        ]
+        if target.arch and not target.gpu and not self.backend.is_jit:
+            program += _FOR_DRY_RUNS
         self._pool = WorkerPool(program, environment, pin_allocator=not target.arch)
         self.compiler = Compiler(target, self._pool)
 

@@ -44,6 +44,7 @@ class Process:
     def __init__(self, pool: WorkerPool, limits: Limits, folders: Sequence[Path] = ()) -> None:
         """What it writes in `folders` counts against its limit, as its scratch folder does."""
         self._pool, self.limits, self._folders = pool, limits, folders
+        self._given = list(_file_sizes(*folders))  # What it finds there does not.
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(False)
         self._unread = bytearray()
@@ -166,8 +167,8 @@ class Process:
             raise Refusal("runtime_error", f"It used more than the limit of {limits.memory / 2**30:.3g} GiB of memory.")
         if sum(int(status.get("Threads", "1")) for status in statuses) > limits.threads:
             raise Refusal("rejected", f"It started more than the limit of {limits.threads} threads.")
-        written = 0
-        for count, size in enumerate(_file_sizes(self.scratch, *self._folders)):
+        written = -sum(self._given)
+        for count, size in enumerate(_file_sizes(self.scratch, *self._folders), -len(self._given)):
             written += size
             if count >= MAX_SCRATCH_FILES or written >= MAX_FILE_BYTES:
                 raise Refusal("rejected", "It wrote more than the limit of 256 MiB or 2,000 files.")

@@ -41,7 +41,7 @@ class Gpu:
     uuid: str
     arch: Architecture
     processors: int
-    cache: int  # Bytes of L2.
+    cache: int  # Bytes of its last cache.
     memory: int
 
 

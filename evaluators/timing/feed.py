@@ -15,7 +15,7 @@ from ..correctness.trials import secret_seed
 from ..protocol.messages import Arguments
 from ..protocol.tensors import ArenaTensor, flat
 
-STEPS = {"cpu": 64, "cuda": 256}  # Bytes: whole cache lines.
+HOST_STEP, DEVICE_STEP = 64, 256  # Bytes: whole cache lines.
 
 
 class Feed(Protocol):
@@ -49,7 +49,7 @@ class SlidingFeed:
 
     def __init__(self, draws: Draws, calls: int, cache_bytes: int = 0) -> None:
         self._draws, self.calls, self._cache_bytes = draws, calls, cache_bytes
-        self._step = STEPS[draws.task.device]
+        self._step = HOST_STEP if draws.task.device == "cpu" else DEVICE_STEP
         self._buffers: dict[int, Tensor] = {}
         self.refresh()
 

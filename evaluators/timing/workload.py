@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.flop_counter import flop_registry
 
 from ...tasks.draws import tensors_in
@@ -17,6 +18,7 @@ from ..correctness.expectation import all_finite
 from ..correctness.trials import PLAIN, Trials
 from .feed import SlidingFeed
 
+_FUSED_ATTENTION = re.compile(r"_scaled_dot_product_(flash|efficient|cudnn)_attention(_for_cpu)?")
 # A reference is of the first kind that one of its operators' names matches.
 _KINDS = {
     "attention": "attention",
@@ -75,13 +77,17 @@ class OperatorCounter(DispatchMode):
         result = func(*args, **(kwargs or {}))
         if not (func.is_view or torch.Tag.pointwise in func.tags):
             self._others.add(func.overloadpacket.__name__)
-        if formula := flop_registry.get(func.overloadpacket):
-            self.flops += formula(*args, **(kwargs or {}), out_val=result)
-        elif func.overloadpacket.__name__ in ("_cdist_forward", "_euclidean_dist"):  # It has none for these.
+        name, kwargs = func.overloadpacket.__name__, kwargs or {}
+        if _FUSED_ATTENTION.fullmatch(name):  # PyTorch's formula ignores a causal mask.
+            given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
+            self.flops += _attention_flops(*args[:3], is_causal=given.get("is_causal", False))
+        elif formula := flop_registry.get(func.overloadpacket):
+            self.flops += formula(*args, **kwargs, out_val=result)
+        elif name in ("_cdist_forward", "_euclidean_dist"):  # It has none for these.
             self.flops += 2 * result.numel() * args[0].shape[-1]
-        elif func.overloadpacket.__name__ == "_scaled_dot_product_flash_attention_for_cpu":
-            query, key, value, *_ = args
-            is_causal = args[4] if len(args) > 4 else (kwargs or {}).get("is_causal", False)
-            seen = min(query.shape[-2], key.shape[-2]) // 2 if is_causal else key.shape[-2]
-            self.flops += 2 * query.shape[:-1].numel() * seen * (key.shape[-1] + value.shape[-1])
         return result
+
+
+def _attention_flops(query: Tensor, key: Tensor, value: Tensor, is_causal: bool) -> int:
+    seen = min(query.shape[-2], key.shape[-2]) // 2 if is_causal else key.shape[-2]
+    return 2 * query.shape[:-1].numel() * seen * (key.shape[-1] + value.shape[-1])

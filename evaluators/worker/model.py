@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 
 from ...runtime.weights import match_weights, move, named_weights
 from ...tasks.draws import copied, is_dense
@@ -104,6 +105,8 @@ class Baseline(Model):
 
     def use_attention_backend(self, name: str) -> None:
         """Calls that it cannot serve go to the others."""
+        tiny = torch.zeros(1, 1, 8, 64, dtype=torch.float16, device=self._device.name)
+        scaled_dot_product_attention(tiny, tiny, tiny)  # A process's first call resets the order of the back ends.
         order = dict.fromkeys([getattr(SDPBackend, name), *ATTENTION_BACKENDS, SDPBackend.MATH])
         self._attention = functools.partial(sdpa_kernel, list(order), set_priority=True)
 

@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import random
+import re
 import socket
 import statistics
 import sys
@@ -28,13 +29,14 @@ from ..isolation.channel import Channel
 from ..isolation.sandbox import Policy, confining
 from ..protocol import messages as m
 from ..protocol.jobs import Unit
-from ..protocol.tensors import POISON, ArenaTensor
+from ..protocol.tensors import ArenaTensor
 from .model import Baseline, Model
 from .probe import MemoryGuard, OperatorLog, SkipLargeOperators
 from .results import ResultCopier, describe
 
 MAX_SETTINGS = 4096
-MOST_HIDDEN_BYTES = 256 << 20
+# Candidates do not get these, and they would slow the baselines alone.
+_NOT_FOR_BASELINES = re.compile(r"(CUDA|HIP)_LAUNCH_BLOCKING|PYTORCH_\w*(ALLOC_CONF|MEMORY_CACHING)")
 
 
 def serve(connection: socket.socket, scratch: Path) -> None:
@@ -114,11 +116,12 @@ class Worker:
 
 
 class TrustedWorker(Worker):
-    """It runs no candidate code, and has the user's whole environment."""
+    """It runs no candidate code, and has the user's environment."""
 
     def __init__(self, request: m.StartTrusted) -> None:
         super().__init__(request, "run")
-        os.environ.update(request.environment | dict(os.environ) | {"TORCHINDUCTOR_COMPILE_THREADS": "1"})
+        users = {name: value for name, value in request.environment.items() if not _NOT_FOR_BASELINES.fullmatch(name)}
+        os.environ.update(users | dict(os.environ) | {"TORCHINDUCTOR_COMPILE_THREADS": "1"})
         torch.set_float32_matmul_precision(request.options.precision)
         self._start_device(request.arena)
 
@@ -197,21 +200,23 @@ class CandidateWorker(Worker):
         while len(self._recent) > request.live_results:
             self._recent.popleft()
         inputs = self._views(request.arguments)
-        if self._device.has_own_memory and request.free_offset <= MOST_HIDDEN_BYTES:
+        if self._device.has_own_memory:
             self._hide_until_the_stream_arrives(self._arena.memory[: request.free_offset])
-        with MemoryGuard() as guard:
-            result = self._models[request.model].forward(*inputs)
-        outputs = ResultCopier(self._arena, self._device, request.free_offset).copy(result, "output")
-        self._device.synchronize()
+        try:
+            with MemoryGuard() as guard:
+                result = self._models[request.model].forward(*inputs)
+            outputs = ResultCopier(self._arena, self._device, request.free_offset).copy(result, "output")
+        finally:  # After a declined call too, or what is still queued would overwrite the next trial's inputs.
+            self._device.synchronize()
         self._recent.append(result)
         return m.CallResult(outputs, describe(tensors_in(inputs), "input", self._device), guard.overrun())
 
     def _hide_until_the_stream_arrives(self, inputs: torch.Tensor) -> None:
-        """So a launch on another stream, which does not wait for the current one, reads poison."""
-        values = inputs.clone()
-        inputs.fill_(POISON)
+        """So a launch on another stream, which does not wait for the current one, reads them with every bit flipped."""
+        inputs.bitwise_not_()
+        self._device.synchronize()
         self._device.delay_stream()
-        inputs.copy_(values)
+        inputs.bitwise_not_()
 
     def _trace_call(self, request: m.TraceCall) -> m.Trace:
         forward, inputs, shares = self._models[request.model].forward, self._views(request.arguments), []

@@ -32,6 +32,7 @@ with (HERE / "counters").open("r+b") as file:
     COUNTERS = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
 TO_DEVICE, TO_HOST = 0, 1
 captures = []  # While a graph is captured, the list of what it replays.
+queued = []  # Delays of the stream that nothing has waited for.
 
 
 def visible():
@@ -104,8 +105,9 @@ def simulate_torch(torch):
             return moved(args[0], func is tensor_class.cuda, None)
         if func is tensor_class.to and given and given[0] is args[0]:
             return to(*args, **kwargs)
-        if func in (tensor_class.copy_, tensor_class.__setitem__) and isinstance(args[-1], tensor_class):
-            count(args[-1], is_marked(args[0]))
+        if func in (tensor_class.copy_, tensor_class.__setitem__):
+            if isinstance(args[-1], tensor_class):
+                count(args[-1], is_marked(args[0]))
             return launch(lambda: func(*args, **kwargs))
         on_gpu = any(map(is_marked, given))
         if on_gpu and func in (tensor_class.numpy, tensor_class.__array__):
@@ -113,7 +115,7 @@ def simulate_torch(torch):
         if on_gpu and func in (tensor_class.item, tensor_class.tolist, tensor_class.__float__, tensor_class.__bool__):
             assert not captures, "operation not permitted when stream is capturing"
             count(args[0], False)
-        is_indexing = func in (tensor_class.__getitem__, tensor_class.__setitem__) and is_marked(args[0])
+        is_indexing = func is tensor_class.__getitem__ and is_marked(args[0])
         if on_gpu and func not in unchecked and not is_indexing and any(x.ndim and not is_marked(x) for x in given):
             raise RuntimeError("Expected all tensors to be on the same device, but found at least two: cuda:0 and cpu!")
         if kwargs.get("device") is not None and (on_gpu := names_gpu(kwargs["device"])):
@@ -196,10 +198,12 @@ def simulate_torch(torch):
     def nothing():
         return lambda *_, **__: None  # A new one each time, since dynamo keeps a rule for each function.
 
-    idle = "set_device synchronize empty_cache _sleep _lazy_init Stream current_stream set_rng_state"
+    idle = "set_device empty_cache _lazy_init Stream current_stream set_rng_state"
     replaced = {name: nothing() for name in idle.split()}
     replaced |= {
         "init": init,
+        "_sleep": lambda cycles: queued.append(cycles),
+        "synchronize": lambda *_: queued.clear(),
         "is_available": lambda: bool(visible()),
         "device_count": lambda: len(visible()),
         "current_device": lambda: 0,
@@ -244,7 +248,10 @@ def simulate_triton(triton):
 
     @functools.cache
     def patch_interpreter():
-        importlib.import_module("kernelqd.evaluators.backends.triton.interpreter").patch_interpreter()
+        if "kernelqd.evaluators.devices" in sys.modules:  # The release that benchmarks compare with.
+            importlib.import_module("kernelqd.evaluators.backends.gpu.interpreter").mend_interpreter()
+        else:
+            importlib.import_module("kernelqd.evaluators.backends.triton.interpreter").patch_interpreter()
 
     def run(self, *args, grid, warmup, real=jit.JITFunction.run, **kwargs):
         kernel = real(self, *args, grid=grid, warmup=True, **kwargs)
@@ -323,6 +330,16 @@ def simulate_cupy(cuda):
     cuda.driver = SimpleNamespace(funcSetAttribute=lambda *_: None, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES=8)
 
 
+def require_idle_stream(worker):
+    """On a GPU, work that is queued when a worker answers would go on to write to the arena."""
+
+    def send(self, reply, real=worker.Channel.send):
+        assert not queued or type(reply).__name__ == "BuildNeeded", "the worker answered with work still queued"
+        real(self, reply)
+
+    worker.Channel.send = send
+
+
 def shrink_peaks(device):
     device.COPIED_BYTES, device.MATMUL_SIZE = 4 << 20, 128
 
@@ -346,4 +363,5 @@ class AfterImport(importlib.abc.MetaPathFinder):
 
 HOOKS = {"torch": simulate_torch, "triton": simulate_triton, "cupy.cuda": simulate_cupy}
 HOOKS |= {"kernelqd.runtime.nvrtc": simulate_nvrtc, "kernelqd.evaluators.backends.gpu.device": shrink_peaks}
+HOOKS |= {"kernelqd.evaluators.worker.worker": require_idle_stream}
 sys.meta_path.insert(0, AfterImport(HOOKS | {"kernelqd.evaluators.devices": fix_peaks}))

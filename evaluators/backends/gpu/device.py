@@ -1,6 +1,7 @@
 """A GPU, NVIDIA's or AMD's. All of the evaluator that needs a real one is in this file."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -77,7 +78,7 @@ class CudaDevice(Device):
         torch.cuda.empty_cache()
 
     def capture(self, batch: Callable[[], T]) -> Callable[[], T]:
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        stream, graph = self._capture_stream, torch.cuda.CUDAGraph()
         self.synchronize()
         with torch.cuda.stream(stream):
             batch()  # Compiling and loading cannot be captured.
@@ -91,6 +92,11 @@ class CudaDevice(Device):
 
         replay()  # The first replay also uploads the graph.
         return replay
+
+    @functools.cached_property
+    def _capture_stream(self) -> torch.cuda.Stream:
+        """One for all graphs, since cuBLAS keeps a workspace for each stream."""
+        return torch.cuda.Stream()
 
     def profiling(self) -> contextlib.AbstractContextManager[Any]:
         return torch.cuda.profiler.profile()

@@ -12,6 +12,7 @@ from ....conf import UsageError, nearest
 from ...protocol.target import ARCHITECTURES, DEFAULT_ARCH, Architecture, Gpu, Target
 
 BUSY_PERCENT, BUSY_MIB = 10, 2048
+INFINITY_CACHES = {"gfx942": 256 << 20, "gfx950": 256 << 20}  # They lie behind the L2 that PyTorch reports.
 VISIBLE_DEVICES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")  # ROCm takes the first that is set.
 
 
@@ -70,5 +71,5 @@ def _gpu(number: int) -> Gpu:
     name = facts.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{facts.major}{facts.minor}"
     shared = getattr(facts, "shared_memory_per_block_optin", 64 << 10)
     arch = Architecture(name, shared, facts.max_threads_per_multi_processor, facts.warp_size)
-    sizes = facts.multi_processor_count, facts.L2_cache_size, facts.total_memory
+    sizes = facts.multi_processor_count, INFINITY_CACHES.get(name, facts.L2_cache_size), facts.total_memory
     return Gpu(number, facts.name, str(facts.uuid), arch, *sizes)
