@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 
-from ribs.archives import GridArchive
-
 from ..evaluators import AXES, Cell
 from .records import Candidate
 
 
 class Grid:
     def __init__(self, candidates: Iterable[Candidate] = ()) -> None:
+        from ribs.archives import GridArchive  # It takes seconds, in which an open evaluator gets torch.compile ready.
+
         sizes = [len(levels) for levels in AXES.values()]
         self._archive = GridArchive(solution_dim=1, dims=sizes, ranges=[(-0.5, size - 0.5) for size in sizes])
         # Reading from pyribs costs more than the rest of a search's step, so what it holds is mirrored here.
@@ -26,7 +26,7 @@ class Grid:
         if not (cell := candidate.cell) or (fitness := candidate.fitness) <= self._thresholds.get(cell, 0.0):
             return False
         self._archive.add_single([candidate.id], fitness, cell)
-        known = {each.id: each for each in (*self._elites, candidate)}
+        known = {elite.id: elite for elite in (*self._elites, candidate)}
         elites = (known[int(number)] for (number,) in self._archive.data("solution"))
         self._elites = sorted(elites, key=lambda elite: -elite.fitness)
         self._thresholds = self._thresholds | {cell: fitness}

@@ -30,7 +30,8 @@ def measure(backend: str, most: int) -> tuple[int, float, float]:
     spec = read_task("add_rmsnorm", CPU_SIZES if backend == "cpp" else SIMULATED_SIZES)
     baselines = "[eager,compile]" if backend == "cpp" else "[eager]"
     with Evaluations(spec, [f"backend={backend}", f"eval.baselines={baselines}"]) as evaluations:
-        seed = Structures(Task(spec), evaluations.target).seeds()[0].source
+        seeds = [seed.source for seed in Structures(Task(spec), evaluations.target).seeds()[:4]]
+        seed = max(seeds, key=lambda source: len(evaluations.cluster.search_space(source)))
         settings = list(evaluations.cluster.search_space(seed))
         programs: dict[str, str] = {}  # Settings that compile to the same program count once.
         for setting in random.Random(0).sample(settings, len(settings)):
@@ -62,7 +63,7 @@ def sweep(evaluations: Evaluations, sources: list[str]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("backend", choices=["cpp", "cuda", "triton"])
-    parser.add_argument("--settings", type=int, default=24, help="at most")
+    parser.add_argument("--settings", type=int, default=16, help="at most")
     add_tree_options(parser)
     args, rates = parser.parse_args(), []
     with trees(args) as sides, contextlib.ExitStack() as stack:

@@ -106,7 +106,7 @@ class SearchConfig:
     strategies: int = 3
     patience: int = 4
     surrogate: bool = True
-    settings_per_sweep: int = 8
+    settings_per_sweep: int = 16
 
     def __post_init__(self) -> None:
         positive = ("islands", "migrate_every", "settings_per_idea", "settings_per_sweep", "strategies", "patience")

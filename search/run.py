@@ -86,10 +86,9 @@ class Run:
             hint = "" if self._models else " Only an LLM can improve on it: set llm.model."
             listener.note(f"The search starts from the reference itself, since {structures.obstacle}.{hint}")
         llm = Llm(self._models, config.llm, self._setting(task), store, config.seed) if self._models else None
-        components = Components(store, config, cluster, structures, llm, listener.note)
-        calls = llm and Calls(llm, components.llm_author, config.llm.concurrency, store, budget)
-
         with frozen_after():
+            components = Components(store, config, cluster, structures, llm, listener.note)
+            calls = llm and Calls(llm, components.llm_author, config.llm.concurrency, store, budget)
             loop = Loop(store, cluster, components.selection, budget, calls, listener)
 
         listener.stage("Searching")

@@ -59,7 +59,9 @@ class Selection:
         self._has_ordered = False
         limit = config.budget.evaluations
         most = max(1, int(SEED_SHARE * limit)) if models and limit else math.inf
-        self._seeds = deque(seed for i, seed in enumerate(seeds) if i < min(most, PLANNED_SEEDS if planner else most))
+        seeds = list(seeds)
+        first = int(min(len(seeds), most, PLANNED_SEEDS if planner else most))
+        self._seeds, self._spare_seeds = deque(seeds[:first]), deque(seeds[first:])
         self._opening = min(most, PLANNED_OPENING) if planner and models else len(self._seeds)
         self._told, self._owed_to_bandit = 0, 0.0
         self._rng = np.random.default_rng([config.seed, store.count_evaluated()])
@@ -71,9 +73,8 @@ class Selection:
 
     def ask_for_owed(self, busy: Busy) -> Proposal | None:
         """What comes before any choice: a seed, the rest of the opening, or another setting of a new idea."""
-        while self._seeds:
-            if self._store.find((seed := self._seeds.popleft()).source) is None:
-                return seed
+        if seed := self._untried(self._seeds):
+            return seed
         if self._planner and self._told + len(busy) < self._opening:
             return self._planner.ask_rules(busy, self.grid.thresholds(), self._rng)
         return self._next_setting()
@@ -96,7 +97,9 @@ class Selection:
         for arm in self._by_mutator.ask([*local, *(f"llm_{kind}" for kind in kinds)], self._rng):
             if found := self._mutation(arm, island, busy) if arm in self._mutators else self._order(arm[4:], island):
                 return found
-        return None if is_planned else self._planned(busy, with_llm, island)
+        found = None if is_planned else self._planned(busy, with_llm, island)
+        # Where the first seeds were wrong, neither the planner nor the mutators have anything to start from.
+        return found or (None if busy or self._models else self._untried(self._spare_seeds))
 
     def choose_model(self) -> str:
         return self._by_model.ask(self._models, self._rng)[0]
@@ -125,6 +128,12 @@ class Selection:
         """Store what follows from all that has been told."""
         if self._planner:
             self._planner.settle()
+
+    def _untried(self, seeds: deque[Proposal]) -> Proposal | None:
+        while seeds:
+            if self._store.find((seed := seeds.popleft()).source) is None:
+                return seed
+        return None
 
     def _planned(self, busy: Busy, with_llm: bool, island: int) -> Proposal | Order | None:
         if self._planner and not self._models:

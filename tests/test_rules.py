@@ -11,7 +11,7 @@ from helpers import spec
 from kernelqd.archive import Proposal, Store
 from kernelqd.archive.memory import Lesson, Memory, Situation
 from kernelqd.conf import BudgetConfig, Config, MemoryConfig
-from kernelqd.evaluators import Roofline, SearchSpace
+from kernelqd.evaluators import Evaluation, Roofline, SearchSpace
 from kernelqd.evaluators.cluster.interface import DeviceInfo
 from kernelqd.evaluators.protocol.target import Target
 from kernelqd.mutators.params import read_params
@@ -22,7 +22,7 @@ from kernelqd.search.budget import Budget
 from kernelqd.search.components import Components
 from kernelqd.search.loop import Loop
 from kernelqd.tasks.task import Task
-from stand_in import StandIn, measured
+from stand_in import StandIn, done, measured
 
 TASK = spec("x.softmax(1)", sizes="rows = 64\ncols = 512")
 
@@ -147,3 +147,13 @@ def test_like_situations_weigh_most_and_other_back_ends_nothing(tmp_path):
     memory.add(lesson("run", number, **each) for number, each in enumerate(changes))
     recalled = memory.recall(Situation("product", "memory", "a CPU", "cpp"))
     assert [(each.strategy, weight) for each, weight in recalled] == [(2, 1), (3, 0.5), (0, 0.1)]
+
+
+def test_a_wrong_first_seed_does_not_end_the_search(tmp_path, structures):
+    class FirstIsWrong(Landscape):
+        def submit(self, job, find_duplicate=None):
+            return done(Evaluation("wrong")) if job.source == first else super().submit(job)
+
+    first = structures.seeds()[0].source
+    tried = searched(tmp_path, structures, FirstIsWrong("cache", {}), 6)
+    assert (len(tried), max(candidate.fitness for candidate in tried)) == (6, pytest.approx(2))

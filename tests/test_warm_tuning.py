@@ -61,7 +61,12 @@ class Swept(StandIn):
 def test_sweeps_cost_one_evaluation_are_never_quoted_and_are_not_repeated_after_a_resume(cli, write, monkeypatch):
     monkeypatch.setattr("kernelqd.search.run.open_cluster", Swept)
     run = (task := write("task.py", UNLOWERED)).with_name("run")
-    options = [f"task={task}", f"start_from=[{write('start.py', TUNABLE)}]", f"run_dir={run}"]
+    options = [
+        f"task={task}",
+        f"start_from=[{write('start.py', TUNABLE)}]",
+        f"run_dir={run}",
+        "search.settings_per_sweep=8",
+    ]
     assert cli("search", *options, "budget.evaluations=4").status == 0
     summary = cli("inspect", run, "--json").json
     assert (summary["evaluations"], summary["swept"]) == (4, 16)

@@ -1,5 +1,5 @@
 # A first look.
-evaluations: 36
+evaluations: 12
 minutes: 1.5
 usd: null
 calls: 300  # To an LLM, for any purpose.

@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import threading
-from collections.abc import Generator
 from typing import Any
 
 import torch
@@ -22,7 +20,6 @@ class Service:
     def __init__(self) -> None:
         self._evaluator: Evaluator | None = None
         self._stack = contextlib.ExitStack()
-        self._lock, self._builds, self._between_timings = threading.Lock(), 0, contextlib.ExitStack()
 
     def close(self) -> None:
         self._stack.close()
@@ -44,10 +41,9 @@ class Service:
             case r.OpenEvaluator():
                 return self._open_evaluator(request)
             case r.Build(source, for_trials, with_search_space):
-                with self._building():
-                    built = self._builder.build(source, for_trials)
-                    has_space = with_search_space and isinstance(built, Built)
-                    return r.BuildResult(built, self._builder.search_space(source) if has_space else None)
+                built = self._builder.build(source, for_trials)
+                has_space = with_search_space and isinstance(built, Built)
+                return r.BuildResult(built, self._builder.search_space(source) if has_space else None)
             case r.GetSearchSpace(source):
                 return self._builder.search_space(source)
             case r.Measure(job, built) if self._evaluator:
@@ -68,19 +64,5 @@ class Service:
         self._evaluator = evaluator = self._stack.enter_context(Evaluator(request.spec, request.config, target))
         self._builder, self._reference = evaluator.builder, request.spec.as_kernel
         facts = evaluator.hardware, evaluator.describe_hardware(), evaluator.rooflines(), evaluator.peaks
+        evaluator.compile_when_idle()
         return r.Opened(DeviceInfo(target, *facts), warnings)
-
-    @contextlib.contextmanager
-    def _building(self) -> Generator[None]:
-        """The pause between timings lasts from the first of several builds to the end of the last."""
-        with self._lock:
-            if self._evaluator and not self._builds:
-                self._between_timings.enter_context(self._evaluator.between_timings())
-            self._builds += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._builds -= 1
-                if not self._builds:
-                    self._between_timings.close()

@@ -8,6 +8,7 @@ from typing import Literal
 import torch
 
 from ..correctness.remote_model import RemoteWorker
+from ..isolation.process import Process
 from ..protocol import messages as m
 from ..protocol.errors import Refusal, as_machine_fault
 from ..protocol.results import BASELINE_NAMES
@@ -25,7 +26,7 @@ class _Compiled:
 
 
 class Baselines:
-    """torch.compile can take a minute, so on the CPU it gets ready while kernels are built."""
+    """torch.compile can take a minute, so on the CPU it gets ready between timings."""
 
     def __init__(self, workloads: Sequence[Workload], start: Callable[[], RemoteWorker], names: Sequence[str]) -> None:
         self._workloads, self._start = workloads, start
@@ -55,27 +56,25 @@ class Baselines:
     def wait(self) -> None:
         """Until torch.compile is ready, or has failed. On a GPU one goes at a time, since it times what it builds."""
         if self._workloads[0].task.device == "cpu":
-            with self.compiling():  # All together, since a suspended one may hold a lock that another needs.
-                for name in self._compiled:
-                    self._finish(name)
+            self.resume_compiling()  # All together, since a suspended one may hold a lock that another needs.
         for name in self._compiled:
             self._begin(name)
             self._finish(name)
 
-    @contextlib.contextmanager
-    def compiling(self) -> Generator[None]:
-        """Let torch.compile work meanwhile. Nothing may be timed inside."""
+    def resume_compiling(self) -> None:
+        """Nothing may be timed until it is suspended."""
         self.compiled()
         for name in self._compiled:
             self._begin(name)
-        processes = [c.worker.process for c in self._compiled.values() if c.worker and c.state == "compiling"]
-        for process in processes:
+        for process in self._compiling():
             process.resume()
-        try:
-            yield
-        finally:
-            for process in processes:
-                process.suspend()
+
+    def suspend_compiling(self) -> None:
+        for process in self._compiling():
+            process.suspend()
+
+    def _compiling(self) -> list[Process]:
+        return [c.worker.process for c in self._compiled.values() if c.worker and c.state == "compiling"]
 
     def _begin(self, name: str) -> None:
         if (compiled := self._compiled[name]).state == "wanted":

@@ -17,6 +17,7 @@ from ..protocol.jobs import Built, Job, SettingResult, Sweep
 from ..protocol.messages import Precision
 from ..protocol.results import Evaluation, Peaks, Roofline
 from ..protocol.target import Target
+from .baselines import Baselines
 from .builder import Builder
 from .device_lock import device_lock
 from .on_device import OnDevice
@@ -41,6 +42,7 @@ class Evaluator:
         if config.cuda_graphs and not self.target.arch:
             raise UsageError(f"eval.cuda_graphs has no effect with backend={self.target.backend}, on the CPU.")
         self._backend, self._testbed = load_backend(self.target), None
+        self._idle_baselines: Baselines | None = None
         with contextlib.ExitStack() as stack:
             self.builder = Builder(spec, config, self.target)
             stack.callback(self.builder.close)
@@ -87,11 +89,11 @@ class Evaluator:
         with self._using_device():
             return run_sweep(self._testbed, sweep, builds)
 
-    def between_timings(self) -> contextlib.AbstractContextManager[None]:
-        """While builds run, torch.compile may work too, unless it would need the GPU."""
-        return (
-            self._testbed.baselines.compiling() if self._testbed and not self.target.gpu else contextlib.nullcontext()
-        )
+    def compile_when_idle(self) -> None:
+        """From now on torch.compile gets ready whenever nothing is being measured, unless it would need the GPU."""
+        if self._testbed and not self.target.gpu:
+            self._idle_baselines = self._testbed.baselines
+            self._idle_baselines.resume_compiling()
 
     def wait_for_baselines(self) -> None:
         """A search does not wait for torch.compile, and times its first candidates against eager alone."""
@@ -125,8 +127,12 @@ class Evaluator:
     @contextlib.contextmanager
     def _using_device(self) -> Generator[None]:
         try:
+            if self._idle_baselines:
+                self._idle_baselines.suspend_compiling()
             with device_lock(self.target):
                 yield
+            if self._idle_baselines:
+                self._idle_baselines.resume_compiling()
         except torch.OutOfMemoryError as error:
             cause = str(error).partition(" If reserved")[0]
             raise RunError(f"The task does not fit in the GPU's free memory. Lower its sizes. {cause}") from None

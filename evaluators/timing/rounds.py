@@ -16,6 +16,7 @@ from .timer import InterleavedTimer
 from .workload import Workload
 
 CLEAR_LOSS = 0.8  # Of the speed to beat.
+CLOSE_TO_BEST = 0.95  # Of a sweep's best so far. A slower setting gets no more rounds.
 SWEEP_BATCH, SEARCH_BATCH, CONFIRM_BATCH = 0.005, 0.008, 0.02  # Seconds.
 FIRST_ROUNDS, MORE_ROUNDS, CHALLENGE_ROUNDS, CONFIRM_ROUNDS = 2, 3, 7, 48
 ROUNDS_IN_A_PROCESS = 8  # Where a process's pages lie changes its speed, so a confirmation has several.
@@ -26,7 +27,7 @@ Sides = Mapping[str, RemoteWorker]
 def time_setting(timer: InterleavedTimer, best: float) -> float:
     """The speed-up over eager of one setting in a sweep, whose best so far is `best`."""
     times = timer.run_unchecked(FIRST_ROUNDS)
-    if speedup(times, "eager").high >= CLEAR_LOSS * best and (more := _rounds([timer], MORE_ROUNDS, 0, 0.06)):
+    if speedup(times, "eager").median >= CLOSE_TO_BEST * best and (more := _rounds([timer], MORE_ROUNDS, 0, 0.06)):
         times = joined([times, timer.run_unchecked(more)])
     return speedup(times, "eager").median
 

@@ -71,5 +71,5 @@ def _gpu(number: int) -> Gpu:
     name = facts.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{facts.major}{facts.minor}"
     shared = getattr(facts, "shared_memory_per_block_optin", 64 << 10)
     arch = Architecture(name, shared, facts.max_threads_per_multi_processor, facts.warp_size)
-    sizes = facts.multi_processor_count, INFINITY_CACHES.get(name, facts.L2_cache_size), facts.total_memory
+    sizes = facts.multi_processor_count, INFINITY_CACHES.get(name) or facts.L2_cache_size, facts.total_memory
     return Gpu(number, facts.name, str(facts.uuid), arch, *sizes)
