@@ -22,12 +22,16 @@ from revisions import HAS_SWEEPS, ROOT, Evaluations, add_tree_options, trees
 sys.path.append(str(ROOT / "tests"))
 from simulation import SimulatedGpus
 
-CPU_SIZES, SIMULATED_SIZES = {"rows": 512, "cols": 1024}, {"rows": 4, "cols": 128}
+ON_CPU = "add_rmsnorm", {"rows": 512, "cols": 1024}
+SIMULATED = (
+    "swiglu",
+    {"rows": 4, "cols": 128},
+)  # With no barriers, which take the simulation a tenth of a second a call.
 
 
 def measure(backend: str, most: int) -> tuple[int, float, float]:
     """How many settings were tried, the seconds in sweeps, and the seconds in evaluations."""
-    spec = read_task("add_rmsnorm", CPU_SIZES if backend == "cpp" else SIMULATED_SIZES)
+    spec = read_task(*(ON_CPU if backend == "cpp" else SIMULATED))
     baselines = "[eager,compile]" if backend == "cpp" else "[eager]"
     with Evaluations(spec, [f"backend={backend}", f"eval.baselines={baselines}"]) as evaluations:
         seeds = [seed.source for seed in Structures(Task(spec), evaluations.target).seeds()[:4]]

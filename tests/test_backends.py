@@ -18,6 +18,7 @@ from kernelqd.evaluators.backends import backend_of, choose_targets, extension, 
 from kernelqd.evaluators.backends.gpu import discovery, nsight
 from kernelqd.evaluators.backends.gpu.kernel_info import KernelInfo
 from kernelqd.evaluators.host.evaluator import Evaluator
+from kernelqd.evaluators.protocol.jobs import Behaviour
 from kernelqd.evaluators.protocol.target import ARCHITECTURES, Gpu, Target
 from kernelqd.export.writing import write as write_export
 from kernelqd.mutators.synthesis import Structures
@@ -65,6 +66,7 @@ def test_builds_travel_as_bytes_and_are_not_made_again(evaluator, example, monke
 def test_what_triton_compiled_lasts_and_is_given_to_that_file_alone(evaluator, example):
     built, cache = evaluator.builder.build(example), evaluator.builder._jit_cache
     assert cache.load(example) == built.jit_files != {}
+    assert evaluator.builder.build_setting(example) == replace(built, dry_run=Behaviour())
     assert cache.load(f"{example}# Another file.") == {}
     cache._file(example).write_bytes(b"cut short")
     assert evaluator.builder.build(example).jit_files.keys() == built.jit_files.keys()

@@ -38,8 +38,10 @@ class Fleet:
 
     def __init__(self, dies=lambda *_: False, replaced=True):
         device = DeviceInfo(Target(), "here")
-        self.dispatcher = Dispatcher(device, lambda slot, _: replaced and self.add(*self._kinds[slot]))
         self._dies, self._kinds, self._threads = dies, {}, ThreadPoolExecutor(16)
+        self.dispatcher = Dispatcher(
+            device, lambda slot, _: replaced and self._threads.submit(self.add, *self._kinds[slot])
+        )
         self.log, self.overlaps, self._lock = [], set(), threading.Lock()
 
     def add(self, name, builds, measurements, is_exclusive=False):

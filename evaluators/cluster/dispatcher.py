@@ -126,9 +126,8 @@ class Dispatcher:
             future.set_result([found[source] for source in sweep.sources])
 
         for source in dict.fromkeys(sweep.sources):
-            self._events.put(
-                partial(self._enqueue, QueuedRequest(r.Build(source), partial(when_built, source), future))
-            )
+            queued = QueuedRequest(r.BuildSetting(source), partial(when_built, source), future)
+            self._events.put(partial(self._enqueue, queued))
         return future
 
     def search_space(self, source: str) -> SearchSpace:

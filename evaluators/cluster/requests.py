@@ -67,6 +67,10 @@ class Build(Request[BuildResult]):
     with_search_space: bool = False
 
 
+class BuildSetting(Build):
+    """For a sweep."""
+
+
 @dataclass(frozen=True)
 class GetSearchSpace(Request[SearchSpace]):
     source: str

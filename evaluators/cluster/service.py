@@ -40,6 +40,8 @@ class Service:
                 self._stack.callback(self._builder.close)
             case r.OpenEvaluator():
                 return self._open_evaluator(request)
+            case r.BuildSetting(source):
+                return r.BuildResult(self._builder.build_setting(source))
             case r.Build(source, for_trials, with_search_space):
                 built = self._builder.build(source, for_trials)
                 has_space = with_search_space and isinstance(built, Built)

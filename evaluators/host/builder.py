@@ -70,6 +70,12 @@ class Builder:
         except Refusal as refusal:
             return Evaluation(refusal.status, str(refusal))
 
+    def build_setting(self, source: str) -> Built | Evaluation:
+        """For a sweep. A file that Triton has compiled before has passed its dry run, and needs no other."""
+        if self._backend.is_jit and (files := self._jit_cache.load(source)):
+            return Built(program_digest(source, [], []), self._platform, jit_files=files)
+        return self.build(source)
+
     def install(self, built: Built) -> None:
         """What was built for another CPU is left out, and is then built here when it is needed."""
         for binary in built.binaries if built.platform == self._platform else ():

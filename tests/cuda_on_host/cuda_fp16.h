@@ -5,7 +5,6 @@
 #include <ucontext.h>
 
 #include <functional>
-#include <vector>
 
 #define __global__
 #define __device__
@@ -44,6 +43,7 @@ struct Barrier { unsigned waiting = 0, turn = 0; };
 static Barrier of_block, of_warp[32];
 static float exchanged[1024];
 static ucontext_t scheduler, fibers[1024];
+static char stacks[1024][STACK];
 static bool is_done[1024];
 static unsigned long progress;
 static std::function<void()> kernel;
@@ -62,14 +62,13 @@ inline void thread() {
 
 // False if some threads wait at a barrier that the others never reach.
 inline bool launch(dim3 grid, unsigned threads, std::function<void()> call) {
-    std::vector<char> stacks(size_t(STACK) * threads);
     kernel = call, gridDim = grid, blockDim = {threads, 1, 1};
     for (unsigned block = 0; block < grid.x * grid.y; block++) {
         blockIdx = {block % grid.x, block / grid.x, 0};
         memset(gpu_dynamic_shared, 0xff, sizeof gpu_dynamic_shared);
         for (unsigned t = 0; t < threads; t++) {
             getcontext(&fibers[t]);
-            fibers[t].uc_stack = {&stacks[size_t(STACK) * t], 0, STACK}, fibers[t].uc_link = &scheduler;
+            fibers[t].uc_stack = {stacks[t], 0, STACK}, fibers[t].uc_link = &scheduler;
             makecontext(&fibers[t], thread, 0), is_done[t] = false;
         }
         for (bool is_running = true; is_running;) {
