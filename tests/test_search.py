@@ -18,6 +18,7 @@ from kernelqd.cli.describe import print_result
 from kernelqd.evaluators import Evaluation, Ratio, Timing
 from stand_in import StandIn
 
+pytestmark = pytest.mark.slow
 QUICK = "eval.baselines=[eager]"
 TASK = "from gates import gate\n" + task_text(
     "self.norm(gate(x) * y).log_softmax(-1)",
