@@ -27,7 +27,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The slow files go first, so that no worker is left with one at the end."""
-    slow = ["ray", "synthesis", "search", "backends", "cases", "docs", "gpu_synthesis", "llm_search", "evaluator"]
+    slow = ["ray", "simulated_gpu", "cases", "search", "synthesis", "backends", "docs", "gpu_synthesis", "llm_search"]
     order = {f"test_{name}": place for place, name in enumerate(slow)}
     items.sort(key=lambda item: order.get(item.path.stem, len(order)))
 

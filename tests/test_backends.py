@@ -120,6 +120,7 @@ def test_the_triton_cases_get_their_verdicts(cli, name, status, code):
     ("backend", "arch", "uses"),
     [("triton", "gfx942", "tensor cores"), ("triton", "sm_90", "tensor cores"), ("cuda", "sm_80", "register tiles")],
 )
+@pytest.mark.slow
 def test_a_product_in_bfloat16_is_right_and_tiled(backend, arch, uses):
     task = spec(
         "F.gelu(self.fc(x))", init="self.fc = nn.Linear(cols, 32)", sizes="rows = 5\ncols = 64", dtype="bfloat16"
@@ -173,6 +174,7 @@ def triton_kernel(expression, decorator=""):
     return kernel(body, top=TRITON + textwrap.dedent(top))
 
 
+@pytest.mark.slow
 def test_the_interpreter_is_mended_or_excused():
     task = spec("(x * x).tanh()", sizes="rows = 3\ncols = 40", dtype="bfloat16")
     tuned = "@triton.autotune([triton.Config({'BLOCK': n}) for n in (256, 512)], key=[])"
@@ -189,6 +191,7 @@ def test_the_interpreter_is_mended_or_excused():
 
 
 @pytest.mark.skipif(not extension.find_nvcc(), reason="there is no nvcc")
+@pytest.mark.slow
 def test_load_inline_is_built_for_the_target():
     source = "__global__ void twice(float4* x) { x[threadIdx.x].x *= x[threadIdx.x].y + x[threadIdx.x].z; }"
     top = "from torch.utils.cpp_extension import load_inline\n"
@@ -201,6 +204,7 @@ def test_load_inline_is_built_for_the_target():
     assert (broken.status, "nonesuch" in broken.reason) == ("compile_error", True)
 
 
+@pytest.mark.slow
 def test_an_unmeasured_search_shows_no_speed_and_is_measured_when_resumed_with_a_device(cli, tmp_path, monkeypatch):
     run, options = (
         tmp_path / "run",
@@ -285,6 +289,7 @@ def test_a_back_end_from_another_package_is_found_and_used(monkeypatch):
     assert (evaluation.status, evaluation.hardware.partition(",")[0]) == ("ok", "other hardware")
 
 
+@pytest.mark.slow
 def test_load_inline_runs_on_the_cpu():
     source = """#include <Python.h>
         static PyObject* two(PyObject*, PyObject*) { return PyLong_FromLong(2); }

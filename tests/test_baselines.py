@@ -17,6 +17,7 @@ def test_the_speed_up_over_the_fastest_baseline_comes_first():
     assert evaluation.beats_pytorch
 
 
+@pytest.mark.slow
 def test_an_experts_kernel_is_timed_beside_the_baselines_however_its_file_was_saved(cli, tmp_path):
     expert = tmp_path / "l'été [1].py"
     expert.write_bytes(kernel("x.relu()").replace("\n", "\r\n").encode("utf-8-sig"))

@@ -128,6 +128,7 @@ def test_it_cannot_answer_for_itself(attempt):
     assert attempt(f"{line}.sendall({forged!r})").status == "rejected"
 
 
+@pytest.mark.slow
 def test_nothing_outlives_a_killed_evaluator(write, tmp_path):
     write("task.py", spec("x.relu()").source)
     write("kernel.py", kernel("open('started', 'w').close()\nwhile True: pass\nreturn x"))

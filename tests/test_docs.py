@@ -37,6 +37,7 @@ def test_the_readme_from_a_search_to_the_exports_page(cli, tmp_path, monkeypatch
     assert any(scope["fast"]._kernel_binding.calls.values())
 
 
+@pytest.mark.slow
 def test_the_python_apis_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     program = blocks("docs/python.md", "python")[0].replace("evaluations=20", f"options={QUICK}")

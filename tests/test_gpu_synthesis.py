@@ -65,6 +65,7 @@ LOWERED = {
 
 
 @pytest.mark.parametrize("name", LOWERED if EVERY_SEED else ["softmax", "cross_entropy", "linear_silu", "int4_gemv"])
+@pytest.mark.slow
 def test_the_builtin_tasks_seeds_give_right_values(check, backend, name):
     task, sizes = Task(read_task(name)), [LOWERED[name]]
     seeds = [each for each in Structures(task, target(backend)).seeds() if each.mutator == "synthesis"]
@@ -76,6 +77,7 @@ def test_the_builtin_tasks_seeds_give_right_values(check, backend, name):
 @pytest.mark.parametrize(
     "name", TASKS if EVERY_SEED else ["masks", "apart", "positions", "batched products", "interleaved pairs", "float16"]
 )
+@pytest.mark.slow
 def test_other_graphs(check, backend, name):
     task = TASKS[name][0]
     for choices in [{}, {"reduction": "split", "memory": "stream"}, {"reduction": "online", "team": "warp"}]:
@@ -101,6 +103,7 @@ def test_a_long_lone_row_is_split_and_large_tensors_get_wide_offsets(check, back
 
 
 @pytest.mark.parametrize("seed", range(40 if EVERY_SEED else 3))
+@pytest.mark.slow
 def test_random_graphs(check, backend, seed):
     rng = random.Random(seed)
     task, move = (random_walk if seed % 3 else random_task)(rng), rng.choice(list(GpuSchedule().moves()))

@@ -54,6 +54,7 @@ def test_a_fault_at_full_size_alone_is_found_by_the_first_check(large):
     assert (evaluation.status, "the task's inputs (rows=1280" in evaluation.reason) == ("wrong", True)
 
 
+@pytest.mark.slow
 def test_a_fault_on_other_inputs_at_full_size_alone_is_found_before_a_figure_is_quoted(large):
     source = kernel("x.clamp(0, 20) if len(x) == 1280 else x.relu()")
     assert large.evaluate(Job(source, "confirm")).status == "wrong"

@@ -22,6 +22,7 @@ UNPLANNED = "search.plan_share=0"
 PLAIN = ("llm.judge=false", "llm.evolve_every=null", "llm.concurrency=1", UNPLANNED)
 
 
+@pytest.mark.slow
 def test_a_real_search_repairs_from_evidence_and_pays_nothing_for_duplicates(search):
     source = 'extern "C" void scan(const float* x, float* y, long rows, long cols) {\n'
     source += "for (long i = 0; i < rows * cols; i++) y[i] = x[i] + (i % cols ? y[i - 1] : 1); }"
@@ -188,6 +189,7 @@ def test_an_outage_stops_the_run_and_a_stored_reply_is_not_asked_for_again(searc
         assert [call.prompt for call in store.transcript.calls()] == server.prompts
 
 
+@pytest.mark.slow
 def test_ctrl_c_works_during_a_wait(write, tmp_path):
     with FakeLlm(Failure(429, headers={"Retry-After": "100"})) as server:
         options = [f"task={write('task.py', UNLOWERED)}", f"run_dir={tmp_path / 'run'}", "eval.baselines=[eager]"]

@@ -170,6 +170,7 @@ def test_a_command_answers_and_its_failure_is_reported(write, pauses):
         connect(LlmConfig(command="no-such-program --flag"))
 
 
+@pytest.mark.slow
 def test_doctor_tries_the_model_and_contacts_no_other_host():
     """The hook refuses any other address before a packet leaves."""
     code = """if True:

@@ -24,6 +24,7 @@ def reply(name):
     ("task", "sizes"),
     [(EXAMPLES / "gated_norm.py", {"tokens": 21}), ("kmeans", {"points": 500, "features": 32, "clusters": 128})],
 )
+@pytest.mark.slow
 def test_a_kernel_is_read_and_is_right(task, sizes):
     source = kernel_in(text := reply(f"{Path(task).stem}.kernel"))
     assert summary_of(text).startswith("I ")

@@ -33,6 +33,7 @@ def outline(reading):
 
 
 @pytest.mark.parametrize("name", builtin_tasks())
+@pytest.mark.slow
 def test_each_builtin_task_is_one_launch_on_all_its_workloads(name):
     task = Task(read_task(name))
     assert min(len(task.workloads()), len(task.workloads(for_gpu=True))) >= 2
@@ -175,6 +176,7 @@ def test_a_model_that_is_an_alias_is_subclassed():
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KERNELQD_RANDOM_GRAPHS", 8))))
+@pytest.mark.slow
 def test_random_graphs(seed):
     rng = random.Random(seed)
     task = Task(random_task(rng) if seed % 3 == 0 else random_walk(rng))
