@@ -6,9 +6,10 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ..archive import Call
-from ..conf import Config, UsageError
+from ..conf import Config, RunError, UsageError
 from ..conf.compose import compose, key_of
 from ..evaluators import Job
+from ..mutators.llm.models import Model
 from ..runtime.compiler import cache_folder
 from ..tasks import read_task
 from .terminal import say
@@ -55,11 +56,19 @@ def doctor(args: Namespace) -> int:
         if peaks := cluster.device.peaks:
             say(f"peaks        {peaks.flops / 1e9:.0f} GFLOP/s, {peaks.bandwidth[-1] / 1e9:.1f} GB/s from memory")
     say(f"evaluator    {'ok' if evaluation.fitness else f'{evaluation.status} {evaluation.reason}'}")
-    for name, model in connect(config.llm).items() if config.llm.enabled else ():
-        call = model.send(Call("mutate", name, "Reply with the word ok."))
-        price = "${:g} and ${:g} for a million tokens in and out".format(*model.price) if model.price else "unknown"
-        say(f"LLM          {name} replied {(call.reply or call.error or '').strip()[-60:]!r}; its price is {price}")
-    return 0 if evaluation.fitness else 1
+    answers = [_try_model(model) for model in connect(config.llm).values()] if config.llm.enabled else []
+    return 0 if evaluation.fitness and all(answers) else 1
+
+
+def _try_model(model: Model) -> bool:
+    try:
+        call = model.send(Call("mutate", model.name, "Reply with the word ok."))
+    except RunError as error:
+        say(f"LLM          {error}", "red")
+        return False
+    price = "${:g} and ${:g} for a million tokens in and out".format(*model.price) if model.price else "unknown"
+    say(f"LLM          {model.name} replied {(call.reply or call.error or '').strip()[-60:]!r}; its price is {price}")
+    return True
 
 
 def _abilities(name: str, config: Config) -> str:

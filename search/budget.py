@@ -7,8 +7,8 @@ from ..conf import BudgetConfig
 
 
 class Budget:
-    def __init__(self, limits: BudgetConfig, store: Store) -> None:
-        self.limits = limits
+    def __init__(self, limits: BudgetConfig, store: Store, has_llm: bool = False) -> None:
+        self.limits, self._has_llm = limits, has_llm
         self.evaluations = store.count_evaluated()
         self.spending = store.transcript.spending()  # Calls in flight are in it, at their expected cost.
         self.next_usd = 0.0  # The expected cost of a call that is waiting for the money.
@@ -30,6 +30,8 @@ class Budget:
         """The limit that forbids starting more, with `under_way` evaluations still to come."""
         if not self.has_evaluations(under_way):
             return "budget.minutes" if self.is_out_of_time else "budget.evaluations"
+        if not self._has_llm:  # What an earlier LLM spent stops nothing else.
+            return None
         if self.limits.usd is not None and self.spending.known_usd + self.next_usd > self.limits.usd:
             return "budget.usd"
         return "budget.calls" if self.spending.calls >= self.limits.calls else None

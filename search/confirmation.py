@@ -1,7 +1,8 @@
 """Choosing the winner, and measuring it so that the figure can be quoted."""
 
+import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 
 from ..archive import Candidate, Store
@@ -12,6 +13,8 @@ from .loop import Listener
 
 FINALISTS = 4
 FINALIST_REACH = 0.8  # Of the best fitness. A slower kernel is not the winner, whatever the noise.
+FALL = 0.8  # Of the expected fitness. Below it, a confirmation reopens the choice,
+MOST_FALLS = 3  # but only so often: on a busy machine every figure may fall.
 
 
 def measure_again(candidates: Sequence[Candidate], store: Store, cluster: Cluster, budget: Budget) -> None:
@@ -29,20 +32,37 @@ def confirm(store: Store, cluster: Cluster, budget: Budget, listener: Listener) 
     """The best of many noisy figures is too high, so the one that is shown plays no part in the choice."""
     if (best := store.best()) is None or best.is_confirmed or not cluster.device.target.can_time:
         return
-    # A lucky figure can push the fastest kernel out of its cell, so finalists need not be elites.
-    finalists = [
-        found for found in store.fittest(FINALISTS) if found.fitness >= FINALIST_REACH * best.candidate.fitness
-    ]
-    if len(finalists) > 1:
-        listener.stage(f"Timing {len(finalists)} finalists again")
-        measure_again(finalists, store, cluster, budget)
-    both = {finalist.id: finalist.fitness * store.candidate(finalist.id).fitness for finalist in finalists}
-    standing = sorted(filter(both.get, both), key=lambda number: -both[number])
-    while choices := standing or [elite.id for elite in store.elites()]:
-        winner = choices.pop(0)
+    confirmed: set[int] = set()  # Those whose figure fell.
+    while chosen := _choose(store, cluster, budget, listener, confirmed):
+        winner, expected = chosen
         listener.stage(f"Confirming candidate {winner} in fresh processes")
         evaluation = cluster.submit(Job(store.source(winner), "confirm")).result()
         store.add_evaluation(winner, evaluation, "confirm", budget.seconds)
-        if evaluation.status == "ok":
+        if evaluation.status != "ok":
+            listener.note(f"Candidate {winner} failed its last check. {evaluation.reason}")
+            continue
+        if winner in confirmed or evaluation.fitness >= FALL * expected or len(confirmed) == MOST_FALLS:
             return
-        listener.note(f"Candidate {winner} failed its last check. {evaluation.reason}")
+        confirmed.add(winner)
+        if store.fittest(1)[0].id == winner:
+            return
+        listener.note(
+            f"Candidate {winner} fell from {expected:.2f}x to {evaluation.fitness:.2f}x eager. Ranking again."
+        )
+
+
+def _choose(
+    store: Store, cluster: Cluster, budget: Budget, listener: Listener, confirmed: Collection[int]
+) -> tuple[int, float] | None:
+    """The best finalist's id, and its expected fitness."""
+    # A lucky figure can push the fastest kernel out of its cell, so finalists need not be elites.
+    while fittest := store.fittest(FINALISTS):
+        least = FINALIST_REACH * max(found.fitness for found in fittest)
+        finalists = [found for found in fittest if found.fitness >= least]
+        if len(finalists) > 1 and (unsure := [found for found in finalists if found.id not in confirmed]):
+            listener.stage(f"Timing {len(unsure)} finalists again")
+            measure_again(unsure, store, cluster, budget)
+        means = {found.id: math.sqrt(found.fitness * store.candidate(found.id).fitness) for found in finalists}
+        if any(means.values()):
+            return max(means.items(), key=lambda pair: pair[1])
+    return None

@@ -43,6 +43,8 @@ class Run:
         self._starts = [start for path in config.start_from for start in _starting_points(Path(path).expanduser())]
         self._guidance = _inherited_guidance(Path(source).expanduser()) if (source := config.llm.prompts_from) else []
         self._models = _models(config)
+        for text in _void_options(config):
+            listener.note(text)
         self._spec = spec = spec.against(config.eval.against)
         listener.stage(f"Checking the task {spec.name}")
         self._cluster = open_cluster(spec, config, listener.note)
@@ -64,7 +66,7 @@ class Run:
     def search(self) -> None:
         """Raises RunError if it cannot go on. Whenever it stops, all that it had is in the store."""
         store, config, listener, cluster = self.store, self._config, self._listener, self._cluster
-        budget = Budget(config.budget, store)
+        budget = Budget(config.budget, store, has_llm=bool(self._models))
         with store.atomic():
             for proposal in self._starts:
                 if store.find(proposal.source) is None:
@@ -122,6 +124,13 @@ class Run:
         backend = load_backend(target)
         machine = self._cluster.device.description, backend.guidance(), backend.kind, target.can_time
         return Setting(spec.text, spec.helpers, spec.dtype, task.instructions, *machine)
+
+
+def _void_options(config: Config) -> Iterator[str]:
+    if not config.search.plan_share and config.memory.enabled and config.memory.file:
+        yield "memory.file has no effect with search.plan_share=0: only the planner uses the memory."
+    if config.llm.temperature is not None and config.llm.command and not config.llm.endpoints:
+        yield "llm.temperature has no effect with llm.command. Pass it to the command instead."
 
 
 def _go_without_timing(store: Store | None, listener: Listener) -> None:

@@ -16,7 +16,7 @@ from kernelqd.mutators.llm.mutator import Llm
 from kernelqd.search.bandit import Bandit
 from kernelqd.search.islands import Islands
 from kernelqd.search.moves import Moves
-from stand_in import KEY, UNLOWERED, measured, prompt_of, reply
+from stand_in import KEY, UNLOWERED, StandIn, measured, prompt_of, reply
 
 UNPLANNED = "search.plan_share=0"
 PLAIN = ("llm.judge=false", "llm.evolve_every=null", "llm.concurrency=1", UNPLANNED)
@@ -237,3 +237,12 @@ def test_moves_that_paid_choose_targets_and_hints():
         moves.hints((1, 2, 1))[0]
         == "Moving memory from vector to streamed changed the speed by +100% on average, over 5 tried."
     )
+
+
+def test_an_option_that_another_makes_void_says_so(cli, write, tmp_path, monkeypatch):
+    monkeypatch.setattr("kernelqd.search.run.open_cluster", StandIn)
+    options = ["llm.command=cat", "llm.temperature=0.5", "search.plan_share=0", f"memory.file={tmp_path / 'memory'}"]
+    task = write("task.py", UNLOWERED)
+    outcome = cli("search", f"task={task}", f"run_dir={tmp_path / 'run'}", "budget.evaluations=1", *options)
+    assert "llm.temperature has no effect" in outcome.out
+    assert "memory.file has no effect" in outcome.out

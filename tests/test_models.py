@@ -157,6 +157,39 @@ def test_a_model_with_no_provider_is_refused():
         connect(LlmConfig(model="no-such-model"))
 
 
+def test_half_a_surrogate_pair_is_replaced_both_ways():
+    with FakeLlm("a\ud800b") as server:
+        assert send(model_at(server.url), "c\ud800d").reply == "a?b"
+    assert server.prompts == ["c?d"]
+
+
+def test_a_servers_own_error_is_an_outage_whatever_it_says(pauses):
+    with FakeLlm(Failure(500, "the api key service is down"), "Hello.") as server:
+        assert send(pauses(model_at(server.url))).reply == "Hello."
+
+
+def test_a_response_that_trickles_is_given_up_on():
+    def trickle(server):
+        with server.accept()[0] as connection:
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n\r\n")
+            while not has_ended.wait(0.05):
+                connection.sendall(b" ")
+
+    has_ended = threading.Event()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=trickle, args=[server], daemon=True).start()
+        model = model_at(f"http://127.0.0.1:{server.getsockname()[1]}/v1", timeout=2, patience=0.1)
+        with pytest.raises(RunError, match=r"no reply within llm\.timeout"):
+            send(model)
+        has_ended.set()
+
+
+def test_doctor_tries_every_model(cli):
+    with FakeLlm(Failure(401, "no")) as bad, FakeLlm("ok") as good:
+        outcome = cli("doctor", "llm.model=local", f"llm.api_base={bad.url}", f"llm.models=[other@{good.url}]")
+    assert (outcome.status, "refused" in outcome.out, "replied 'ok'" in outcome.out) == (1, True, True)
+
+
 def test_a_command_answers_and_its_failure_is_reported(write, pauses):
     script = write("my model.py", "import os, sys\nprint(sys.stdin.read().upper(), os.environ['OPENAI_API_KEY'])")
     model = connect(LlmConfig(command=shlex.join([sys.executable, str(script)])))["command"]

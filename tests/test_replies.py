@@ -1,6 +1,8 @@
 """Reading replies as models really write them."""
 
+import contextlib
 import random
+import time
 
 import pytest
 from hypothesis import given
@@ -9,7 +11,8 @@ from kernelqd.archive import Variant
 from kernelqd.evaluators.build.identity import source_digest
 from kernelqd.mutators.llm.edits import Unusable, apply_edits
 from kernelqd.mutators.llm.guidance import first_variant, variant_in
-from kernelqd.mutators.llm.reply import kernel_in, summary_of
+from kernelqd.mutators.llm.reply import diagnosis_in, kernel_in, summary_of
+from kernelqd.search.planner.edits import edits_in
 
 FILE = "import torch\n\n\nclass ModelNew:\n    def forward(self, x):\n        y = x + 1\n\n        return y * 2\n"
 
@@ -92,3 +95,54 @@ def test_only_the_guidance_sections_can_be_edited():
     )
     for text in ("", "x\n# Your reply\nOnly prose.", "x" * 3000, parent.sections["pitfalls"]):
         assert variant_in(f"<pitfalls>{text}</pitfalls>", parent) is None
+
+
+FRAGMENTS = [
+    "\n",
+    " ",
+    "~",
+    "`",
+    "```\n",
+    "BOTTLENECK: x",
+    "SUGGESTION",
+    "<<<<<<< SEARCH\n",
+    "=======\n",
+    "x\n",
+    "[",
+    "{",
+]
+FRAGMENTS += [
+    ">>>>>>> REPLACE\n",
+    "<why>",
+    "</why>",
+    "<pitfalls>",
+    "<think>",
+    "</think>",
+    "class ",
+    "ModelNew",
+    "#",
+    "-",
+]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_reply_keeps_a_parser_busy(seed):
+    """Each takes milliseconds. One that is quadratic in these replies takes minutes."""
+    rng, parent = random.Random(seed), first_variant("cpu")
+    parsers = [diagnosis_in, summary_of, edits_in, lambda reply: kernel_in(reply, "x\n" * 20_000)]
+    for repeated in FRAGMENTS[seed::4]:
+        for units in ([repeated], [repeated, *rng.sample(FRAGMENTS, 2)]):
+            before, after = ("".join(rng.sample(FRAGMENTS, 3)) for _ in range(2))
+            reply = f"BOTTLENECK: x\n{before}\n{''.join(units) * (200_000 // len(''.join(units)))}{after}"
+            began = time.thread_time()
+            for parse in (*parsers, lambda reply: variant_in(reply, parent)):
+                with contextlib.suppress(Unusable):
+                    parse(reply)
+            assert time.thread_time() - began < 10, (before, units, after)
+
+
+def test_a_long_edit_of_a_long_file_is_found():
+    source = "x\n" * 50_000 + "y\n"
+    assert apply_edits(source, edit("x\n" * 25_000 + "y", "z")) == "x\n" * 25_000 + "z\n"
+    with pytest.raises(Unusable, match="more than 100 edits"):
+        apply_edits(FILE, edit("a", "b") * 101)

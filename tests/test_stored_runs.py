@@ -45,6 +45,6 @@ def test_it_opens_whole(run, version, cli):
 
 def test_it_resumes(run, cli, monkeypatch):
     monkeypatch.setattr("kernelqd.search.run.open_cluster", StandIn)
-    outcome = cli("resume", run, "budget.evaluations=14", "budget.calls=9", "llm.command=null", "search.plan_share=1")
+    outcome = cli("resume", run, "budget.evaluations=14", "budget.calls=3", "llm.command=null", "search.plan_share=1")
     assert outcome.status == 0, outcome.err
     assert cli("inspect", run, "--json").json["evaluations"] == 14, outcome.out

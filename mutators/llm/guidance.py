@@ -103,4 +103,7 @@ def _sections(text: str) -> dict[str, str]:
 
 
 def _tagged(name: str, text: str) -> str:
-    return "".join(re.findall(rf"<{name}>(.*?)</{name}>", text, re.DOTALL | re.IGNORECASE)[-1:]).strip()
+    """What the last such element holds."""
+    closed = re.split(f"</{name}>", text, flags=re.IGNORECASE)[:-1]
+    parts = (re.split(f"<{name}>", part, maxsplit=1, flags=re.IGNORECASE) for part in reversed(closed))
+    return next((found[1].strip() for found in parts if found[1:]), "")

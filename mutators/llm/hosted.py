@@ -4,7 +4,9 @@ import contextlib
 import email.utils
 import os
 import re
+import threading
 import time
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from typing import Any
 
@@ -54,7 +56,7 @@ class Hosted(Model):
 
         options = dict(self._options)
         try:
-            response = self._litellm.completion(messages=[{"role": "user", "content": call.prompt}], **options)
+            response = self._complete(call.prompt, options)
         except openai.OpenAIError as error:  # litellm's errors extend these.
             return self._failed(call, error, options)
         self._has_answered = True
@@ -79,10 +81,25 @@ class Hosted(Model):
             call, reply=reply, is_cut=is_cut, prompt_tokens=prompt_tokens, reply_tokens=reply_tokens, usd=usd
         )
 
+    def _complete(self, prompt: str, options: dict[str, Any]) -> Any:
+        """The client's own time-out is for each read, and so never ends a response that trickles."""
+        future = Future[Any]()
+
+        def request() -> None:
+            try:
+                future.set_result(self._litellm.completion(messages=[{"role": "user", "content": prompt}], **options))
+            except Exception as error:  # noqa: BLE001 - it is raised again below
+                future.set_exception(error)
+
+        threading.Thread(target=request, daemon=True).start()
+        if not wait([future], self._config.timeout).done:
+            raise Outage(f"no reply within llm.timeout, {self._config.timeout:g} s.")
+        return future.result()
+
     def _failed(self, call: Call, error: Exception, options: dict[str, Any]) -> Call:
         status, text = getattr(error, "status_code", None) or 500, str(error)[:600]
-        if re.search(r"api[_ ]key|credentials", text, re.IGNORECASE) and status not in _PASSING:
-            raise RunError(text)  # A missing key is reported as a server's error.
+        if re.search(r"api[_ ]key|credentials", text, re.IGNORECASE) and not _is_from_server(error):
+            raise RunError(text)  # litellm reports a missing key as a server's error.
         if status in _PASSING or status >= 500:
             is_unreachable = not self._has_answered and "Connection error" in text  # More likely a wrong address.
             raise Outage(text, _retry_after(error), attempts=3) if is_unreachable else Outage(text, _retry_after(error))
@@ -94,6 +111,14 @@ class Hosted(Model):
                 self._options = {option: value for option, value in self._options.items() if option not in refused}
                 return self._attempt(call)
         raise RunError(text)
+
+
+def _is_from_server(error: BaseException | None) -> bool:
+    import httpx
+
+    return error is not None and (
+        isinstance(error, httpx.HTTPStatusError) or _is_from_server(error.__cause__ or error.__context__)
+    )
 
 
 def _retry_after(error: Exception) -> float | None:

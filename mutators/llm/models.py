@@ -42,7 +42,7 @@ class Model(ABC):
 
     def send(self, call: Call) -> Call:
         """`call` with its reply, or with an error that a shorter prompt may avoid. Raises RunError."""
-        waited, attempt = 0.0, 0
+        waited, attempt, call = 0.0, 0, replace(call, prompt=_encodable(call.prompt))
         while True:
             attempt, started = attempt + 1, time.monotonic()
             try:
@@ -56,7 +56,9 @@ class Model(ABC):
                     cause = f"The model {self.name} failed {attempt} times, and the run can be resumed later: {outage}"
                     raise RunError(without_secrets(cause)) from None
             else:
-                reply, error = (each and without_secrets(each[:MAX_REPLY]) for each in (done.reply, done.error))
+                reply, error = (
+                    text and _encodable(without_secrets(text[:MAX_REPLY])) for text in (done.reply, done.error)
+                )
                 return replace(done, reply=reply, error=error)
 
     def cost(self, prompt_tokens: int, reply_tokens: int) -> float | None:
@@ -69,6 +71,11 @@ class Model(ABC):
 
 def tokens_in(text: str) -> int:
     return len(text) // CHARACTERS_PER_TOKEN
+
+
+def _encodable(text: str) -> str:
+    """JSON, in a response or within a reply, can spell half of a surrogate pair."""
+    return text.encode(errors="replace").decode()
 
 
 def without_secrets(text: str) -> str:

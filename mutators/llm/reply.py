@@ -1,14 +1,15 @@
-"""Finding the kernel file or the diagnosis in a reply, however the model wrapped it."""
+"""Finding the kernel file or the diagnosis in a reply, however the model wrapped it, in linear time."""
 
 import re
 import textwrap
 
 from .edits import Unusable, apply_edits, has_edits, without_edits
 
-_FENCED = re.compile(r"^[ \t]*(`{3,}|~{3,})[^\n`]*\n(.*?)(^[ \t]*\1[`~]*[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
+_FENCED = re.compile(r"^[ \t]*(`{3,}+|~{3,}+)[^\n`]*+\n(.*?)(^[ \t]*\1[`~]*[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
 _DEFINES = re.compile(r"^[ \t]*(class\s+ModelNew\b|ModelNew\s*=)", re.MULTILINE)
 _CODE_STARTS = re.compile(r"^(import \w|from [\w.]+ import |class \w)", re.MULTILINE)
-_DIAGNOSIS = re.compile(r"BOTTLENECK\W*(.+?)\s*^\W*SUGGESTION\W*(.+)", re.DOTALL | re.MULTILINE | re.IGNORECASE)
+_BOTTLENECK = re.compile(r"BOTTLENECK\W*", re.IGNORECASE)
+_SUGGESTION = re.compile(r"^[^\w\n]*SUGGESTION\W*", re.MULTILINE | re.IGNORECASE)
 MAX_SUMMARY = 500
 
 
@@ -30,8 +31,12 @@ def kernel_in(reply: str, parent: str | None = None, is_cut: bool = False) -> st
 
 def diagnosis_in(reply: str) -> tuple[str, str] | None:
     """A judge's bottleneck and suggestion."""
-    match = _DIAGNOSIS.search(answer_of(reply))
-    return match and (" ".join(match[1].split())[:400], " ".join(match[2].split("```")[0].split())[:1200])
+    first = _BOTTLENECK.search(answer := answer_of(reply))
+    if not first or not (second := _SUGGESTION.search(answer, first.end())):
+        return None
+    bottleneck, suggestion = answer[first.end() : second.start()], answer[second.end() :].partition("```")[0]
+    found = " ".join(bottleneck.split())[:400], " ".join(suggestion.split())[:1200]
+    return found if all(found) else None
 
 
 def answer_of(reply: str) -> str:

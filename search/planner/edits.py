@@ -17,7 +17,7 @@ from ...mutators.llm.reply import answer_of
 MOST_OPEN = 24
 MOST_EDITS = 64
 MOST_STARTS = 200  # Places in a reply where the JSON is looked for, from the last.
-_START = re.compile(r"""\[\s*\{|\{\s*"edits"|^\s*\[\s*\]""", re.MULTILINE)
+_START = re.compile(r"""\[\s*\{|\{\s*"edits"|^[ \t]*\[\s*\]""", re.MULTILINE)
 
 
 def _cell(name: Any) -> Cell:
