@@ -169,4 +169,7 @@ def _try_lock(file: BinaryIO, kind: int) -> bool:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError as error:
+        folder, advice = Path(file.name).parent, "Use a folder on a local disk, or mount this one with flock support."
+        raise UsageError(f"The file system of {folder} cannot lock files ({error.strerror}). {advice}") from None
     return True

@@ -64,9 +64,14 @@ def cached(unit: Unit) -> Path:
 def publish(data: bytes, target: Path) -> None:
     """Write a file into the cache, where readers see all of it or none."""
     handle, partial = tempfile.mkstemp(dir=target.parent, suffix=".partial")
-    with os.fdopen(handle, "wb") as file:
-        file.write(data)
-    Path(partial).replace(target)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(data)
+        Path(partial).replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(target)) from None  # A failed write names no file.
+    finally:
+        Path(partial).unlink(missing_ok=True)
 
 
 def compile_in(folder: Path, unit: Unit) -> Path:

@@ -66,7 +66,7 @@ def test_builds_travel_as_bytes_and_are_not_made_again(evaluator, example, monke
 def test_what_triton_compiled_lasts_and_is_given_to_that_file_alone(evaluator, example):
     built, cache = evaluator.builder.build(example), evaluator.builder._jit_cache
     assert cache.load(example) == built.jit_files != {}
-    assert evaluator.builder.build_setting(example) == replace(built, dry_run=Behaviour())
+    assert evaluator.builder.build_setting(example) == replace(built, binaries=(), dry_run=Behaviour())
     assert cache.load(f"{example}# Another file.") == {}
     cache._file(example).write_bytes(b"cut short")
     assert evaluator.builder.build(example).jit_files.keys() == built.jit_files.keys()

@@ -149,3 +149,17 @@ def test_a_missing_protection_is_named(monkeypatch, cli):
     assert outcome.status == 0
     assert "File protection is off" in outcome.out
     assert "GFLOP/s" in outcome.out
+
+
+def test_packages_on_pythonpath_can_be_imported_but_a_project_there_cannot_be_read(write, tmp_path, monkeypatch):
+    write("site/extra-1.dist-info/METADATA", "Name: extra")
+    write("site/extra/__init__.py", "ZERO = 0")
+    keys = write("project/.env", SECRET)
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'site'}{os.pathsep}{keys.parent}")
+    sources = kernel("x.clamp(min=extra.ZERO)", top="import extra"), kernel(f"open({str(keys)!r}).read()")
+    with Evaluator(spec("x.relu()"), EvalConfig(["eager"], timeout=2)) as evaluator:
+        importing, reading = (evaluator.evaluate(Job(source, "search")) for source in sources)
+        endless = evaluator.evaluate(Job(kernel("while True: pass\nreturn x"), "search"))
+    assert importing.status == "ok", importing.reason
+    assert "PermissionError" in reading.reason
+    assert "more than eval.timeout, 2 s" in endless.reason

@@ -15,7 +15,7 @@ from kernelqd.conf import Config, EvalConfig, RunError
 from kernelqd.evaluators import Job
 from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.search.calls import Calls
-from stand_in import measured, reply
+from stand_in import StandIn, measured, reply
 
 needs_namespaces = pytest.mark.skipif(bool(reason := nodes.why_not()), reason=str(reason))
 
@@ -121,3 +121,19 @@ def test_a_kill_from_outside_or_a_full_disk_is_not_the_kernels_fault(monkeypatch
         monkeypatch.setattr("os.posix_fallocate", Mock(side_effect=OSError(errno.EDQUOT, "Disk quota exceeded")))
         with pytest.raises(RunError, match="is full"):
             evaluator.evaluate(Job(kernel("x + 2"), "search"))
+
+
+def test_a_full_cache_disk_is_named_and_keeps_no_partial_file(tmp_path, monkeypatch):
+    from kernelqd.runtime.compiler import publish
+
+    monkeypatch.setattr("pathlib.Path.replace", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    with pytest.raises(OSError, match=r"No space left on device.*kernel\.so"):
+        publish(b"code", tmp_path / "kernel.so")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_system_that_cannot_lock_is_named(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("kernelqd.search.run.open_cluster", StandIn)
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOSYS, "Function not implemented")))
+    outcome = cli("search", "task=softmax", f"run_dir={tmp_path / 'run'}")
+    assert (outcome.status, "cannot lock files" in " ".join(outcome.err.split())) == (2, True)

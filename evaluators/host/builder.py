@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -60,7 +61,7 @@ class Builder:
         """For a candidate's process."""
         config, least = self._config, COMPILING_SECONDS if self._target.arch else LEAST_SECONDS
         memory = int(config.memory_gb * 2**30) if config.memory_gb else machine_memory() // 2
-        return Limits(memory, config.timeout or max(least, 300 * reference_seconds))
+        return Limits(memory, config.timeout or max(least, 300 * reference_seconds), "eval.timeout")
 
     def build(self, source: str, for_trials: bool = False) -> Built | Evaluation:
         """An Evaluation is a refusal. `for_trials` also builds what a GPU would have to for the trials' sizes."""
@@ -133,7 +134,7 @@ class Builder:
     @contextlib.contextmanager
     def _worker(self, folder: Path) -> Generator[RemoteWorker]:
         limits = self.limits()
-        limits = Limits(limits.memory, max(limits.seconds, COMPILING_SECONDS)) if self._backend.is_jit else limits
+        limits = replace(limits, seconds=max(limits.seconds, COMPILING_SECONDS)) if self._backend.is_jit else limits
         arena = self._dry_run.create_arena() if self._dry_run else create_host_arena(4096)
         with self.workers.candidate("dry_run", arena, Device(), folder, limits) as worker:
             yield worker

@@ -35,6 +35,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Limits:
     memory: int  # Resident bytes. An address-space limit would be simpler, but CUDA cannot live under one.
     seconds: float = math.inf  # Of running time, over all requests.
+    seconds_name: str = "the limit"
     threads: int = 64 + 4 * (os.cpu_count() or 1)
 
 
@@ -162,7 +163,7 @@ class Process:
         )
         self._watched = self._spent + time.perf_counter() - self._started
         if self._watched > limits.seconds:
-            raise Refusal("timeout", f"It ran for more than the limit of {limits.seconds:.3g} s.")
+            raise Refusal("timeout", f"It ran for more than {limits.seconds_name}, {limits.seconds:.3g} s.")
         if sum(int(status.get("VmRSS", "0").split()[0]) for status in statuses) * 1024 > limits.memory:
             raise Refusal("runtime_error", f"It used more than the limit of {limits.memory / 2**30:.3g} GiB of memory.")
         if sum(int(status.get("Threads", "1")) for status in statuses) > limits.threads:

@@ -107,6 +107,10 @@ def confining(policy: Policy) -> Generator[None]:
 def _python_folders() -> list[Path]:
     """The installed packages and their libraries, but not a project folder that happens to be on the path."""
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), sys.executable]
+    # PYTHONPATH and .pth files can lead to another site-packages, or to the checkout of a package that is in use.
+    folders += [entry for entry in sys.path if any(Path(entry).glob("*.dist-info"))]
+    packages = [vars(module) for name, module in list(sys.modules.items()) if module and "." not in name]
+    folders += [folder for package in packages if package.get("__file__") for folder in package.get("__path__", ())]
     return [*map(Path, folders), Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib")]
 
 

@@ -79,11 +79,13 @@ class InterleavedTimer:
             self._feed.refresh()
             for name in _secret.sample(list(self._sides), len(self._sides)):
                 count = self._counts[name]
-                is_checked = name == KERNEL
-                seconds = self._checked_batch(self._feed, count) if is_checked else self._unchecked_batch(name, count)
-                times[name].append(seconds)
+                if name == KERNEL:
+                    times[name].append(self._checked_batch(count, call=_secret.randrange(count)))
+                else:
+                    times[name].append(self._unchecked_batch(name, count))
         if any(len(self._sides[name].process.cores()) < len(cores) for name, cores in self._cores.items()):
             raise Refusal("rejected", "The kernel took cores away from a baseline.")
+        self._require_complete_results()
         return times
 
     def run_unchecked(self, rounds: int) -> Times:
@@ -120,6 +122,13 @@ class InterleavedTimer:
             "every result kept, which cold caches do not explain.",
         )
 
+    def _require_complete_results(self) -> None:
+        """A round's result is read after its batch, so later calls could have filled it in. These are the last."""
+        if (most := self._counts[KERNEL]) > 1:
+            some = _secret.randrange(1, most)
+            for count in (some, some + 1, 1):
+                self._checked_batch(count, call=count - 1)
+
     def _copying(self, feed: Feed) -> float:
         """The seconds that a trusted process takes to copy a whole batch's results out."""
         if not self._device.has_own_memory:
@@ -137,11 +146,10 @@ class InterleavedTimer:
             self._end_turn(self._sides[name])
         return seconds / count
 
-    def _checked_batch(self, feed: Feed, count: int) -> float:
+    def _checked_batch(self, count: int, call: int) -> float:
         with self._blame(KERNEL):
-            call = _secret.randrange(count)
-            results, seconds, _ = self._kernel_batch(feed, count, {call})
-            self._check(results[call], feed, call)
+            results, seconds, _ = self._kernel_batch(self._feed, count, {call})
+            self._check(results[call], self._feed, call)
         return seconds / count
 
     def _audited_batch(self, feed: Feed) -> float:
