@@ -2,6 +2,7 @@ import contextlib
 import io
 import json
 import os
+import sys
 import textwrap
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from stand_in import KEY, UNLOWERED, StandIn
 # Parallel workers each take cores of their own, since OpenMP threads that share cores with strangers crawl. This comes
 # before PyTorch is imported. Kernels still get two threads, so that their sharing of work is tested.
 if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    assert "torch" not in sys.modules
     cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
     os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) :: workers] or cores)
     os.environ["OMP_NUM_THREADS"] = "2"

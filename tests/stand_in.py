@@ -6,7 +6,6 @@ from concurrent.futures import Future
 
 from helpers import task_text
 from kernelqd.evaluators import Evaluation, Job, Ratio, Roofline, SearchSpace, SettingResult, Timing
-from kernelqd.evaluators.cluster.interface import DeviceInfo
 from kernelqd.evaluators.protocol.results import Coverage, Profile
 
 UNLOWERED = task_text("x.cumsum(1, dtype=torch.float64).float()") + "INSTRUCTIONS = 'Keep it short.'\n"
@@ -41,6 +40,7 @@ class StandIn:
 
     def __init__(self, spec, config, note):
         from kernelqd.evaluators.backends import choose_targets
+        from kernelqd.evaluators.cluster.interface import DeviceInfo
 
         target = choose_targets(config.backend, config.arch, config.cluster.gpus)[0]
         self.device = DeviceInfo(

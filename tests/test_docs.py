@@ -25,6 +25,7 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("kernelqd ")]
 
 
+@pytest.mark.slow
 def test_the_readme_from_a_search_to_the_exports_page(cli, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
