@@ -19,7 +19,7 @@ def export(args: Namespace) -> int:
             raise UsageError(f"{key} has no effect on an export, which takes cluster options.")
     status = console(stderr=True).status("Loading PyTorch", refresh_per_second=2)
     with Store.open(Path(args.run)) as store, stdout_to_stderr(), status:
-        from ..export.selection import CHECK_SECONDS, require_worthwhile, select
+        from ..export.selection import require_worthwhile, select
 
         (form := format_named(args.format)).require_fit(store.task)
         config = compose(args.overrides, store.config)
@@ -36,6 +36,7 @@ def export(args: Namespace) -> int:
                 "folder": str(folder),
                 "speedup": bundle.speedup and {"compile": None} | bundle.speedup,
                 "workloads": served,
+                "shapes": bundle.served,
                 "caveats": bundle.caveats,
             }
         )
@@ -44,10 +45,10 @@ def export(args: Namespace) -> int:
     say(f"Exported to {folder}: {speedups or 'unmeasured'}", "bold")
     for label, candidate in served.items():
         say(f"  {label}: {f'candidate {candidate}' if candidate else 'the reference, since no kernel is faster'}")
+    for shapes in bundle.served:
+        say(f"  It serves {shapes}")
     if not bundle.any_size and args.format == "package":
         say(f"  Other sizes run the reference. With --any-size they run candidate {bundle.kernels[0].candidate}.")
-    if any(each.seconds["kernel"] < 10 * CHECK_SECONDS for each in bundle.kernels[0].evaluation.timings):
-        say("  The checks of each call add about 3 to 6 µs, which matters at these sizes and is not counted above.")
     for caveat in (*bundle.caveats, *bundle.kernels[0].evaluation.notes):
         say(caveat, "yellow")
     say("\n  ".join(["\nNext:", *form.next_steps(bundle, folder)]))

@@ -6,6 +6,7 @@ from statistics import geometric_mean
 from ..evaluators import Evaluation, Kind, Timing
 from ..runtime.routes import Route
 from ..tasks import TaskSpec
+from .routes import measured_shapes
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,14 @@ class Bundle:
     needs_eval: bool = False
     any_size: bool = False
     caveats: list[str] = field(default_factory=list)
+    free_shapes: str = ""  # The inputs, with a name for each size that was checked at other values.
+    converts_attributes: bool = False
+
+    @property
+    def served(self) -> list[str]:
+        """The shapes of the inputs that run a kernel."""
+        shapes = [*map(measured_shapes, self.routes), *([self.free_shapes] if self.any_size and self.routes else [])]
+        return list(dict.fromkeys(filter(None, shapes)))
 
     @property
     def kind(self) -> Kind:

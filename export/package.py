@@ -18,8 +18,12 @@ from .imports import relocated
 
 Files = dict[str, str | bytes]
 
+TRAINED = "tensors.pt"
 RUNTIME = Path(runtime.__file__).parent
-_ALWAYS = ("binding", "compiler", "custom_op", "drop_in", "exported", "routes", "weights")
+_ALWAYS = (
+    *("arguments", "binding", "compiler", "custom_op", "drop_in", "exported", "outputs"),
+    *("probe", "routes", "settings", "usage", "watch", "weights"),
+)
 # For each function that a kernel may import: its module, the others that it needs, and its headers.
 _LAUNCHERS = {"cpp": ("library", (), ("bind.h",)), "cuda": ("cuda_library", ("nvrtc",), ("gpu.cuh",))}
 _TEMPLATES = jinja2.Environment(
@@ -62,7 +66,7 @@ def module_files(bundle: Bundle) -> Files:
         "__init__.py": _rendered("init.py", bundle),
         "reference.py": relocated(spec.text, spec.helpers),
         **{f"_helper_{module}.py": relocated(text, spec.helpers) for module, text in spec.helpers.items()},
-        **({"tensors.pt": _saved(trained)} if trained else {}),
+        **({TRAINED: _saved(trained)} if trained else {}),
         **_runtime_files(kernel.source for kernel in bundle.kernels),
     }
 

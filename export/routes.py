@@ -4,29 +4,42 @@ import contextlib
 import inspect
 import re
 from dataclasses import replace
-from typing import Any
 
-import torch
 from torch import nn
 
-from ..runtime.drop_in import arguments_of
-from ..runtime.routes import LITERALS, Route, mapped, signature_of, tensors_of, weights_of
-from ..runtime.weights import named_weights
+from ..runtime.routes import Like, Route, leaves_of, signature_of
+from ..tasks.routes import route_for
+from ..tasks.shapes import Knob, shape_knobs, turned, value_of
 from ..tasks.task import Task, TaskError
 
 
-def route_for(workload: Task, kernel: str) -> Route:
+def route_without_device(workload: Task, kernel: str) -> Route:
+    """The strides of its results depend on the device, so the drop-in finds them at its first call."""
     with contextlib.suppress(TaskError):
-        return _route(workload.on("meta"), kernel, seed=1)
-    first, second = (_route(workload, kernel, seed) for seed in (1, 2))
-    return first if first == second else replace(first, outputs=None)
+        return replace(route_for(workload.on("meta"), kernel), layout=None)
+    return replace(route_for(workload, kernel), layout=None)
 
 
 def draws_numbers(task: Task) -> bool:
     """Whether its inputs' shapes or Python numbers differ from draw to draw, so that no call is the measured one."""
-    with contextlib.suppress(TaskError):
-        return signature_of((meta := task.on("meta")).inputs(1)) != signature_of(meta.inputs(2))
-    return signature_of(task.inputs(1)) != signature_of(task.inputs(2))
+    return _inputs(task, 1) != _inputs(task, 2)
+
+
+def free_shapes(task: Task) -> str:
+    """Its inputs, with the name of a size for each dimension that the trials at unseen shapes vary."""
+    inputs = _inputs(task, 1)
+    dims = [list(map(str, like.shape)) for like in _likes(inputs)]
+    for knob in shape_knobs(task):
+        doubled = _likes(_inputs(turned(task, {knob: 2 * value_of(task, knob)}), 1))
+        for names, before, after in zip(dims, _likes(inputs), doubled, strict=False):
+            for dim, (old, new) in enumerate(zip(before.shape, after.shape, strict=False)):
+                if old != new:
+                    names[dim] = _name(knob) if (old, new) == (value_of(task, knob), 2 * old) else "any"
+    return _listed(inputs, dims)
+
+
+def measured_shapes(route: Route) -> str:
+    return _listed(route.inputs, [list(map(str, like.shape)) for like in _likes(route.inputs)])
 
 
 def any_model(task: Task) -> nn.Module:
@@ -46,27 +59,20 @@ def reads_mode(model: nn.Module) -> bool:
     return False
 
 
-def _route(workload: Task, kernel: str, seed: int) -> Route:
-    model, inputs = workload.model(), workload.inputs(seed)
-    given, tensors = signature_of(inputs), [*tensors_of(inputs), *named_weights(model).values()]
-    versions = [tensor._version for tensor in tensors]
-    result = workload.run(model, inputs)
-    is_operator = (
-        versions == [tensor._version for tensor in tensors]
-        and all(tensor.layout == torch.strided for tensor in tensors)
-        and _is_plain(inputs, LITERALS)
-        and _is_plain(result, ())
-    )
-    arguments = arguments_of(model.__init__, workload.init_inputs(), {})
-    weights, outputs = (
-        signature_of(list(weights_of(model).values())),
-        mapped(signature_of, result) if is_operator else None,
-    )
-    return Route(workload.label, kernel, arguments, weights, given, outputs)
+def _inputs(task: Task, seed: int) -> list[object]:
+    with contextlib.suppress(TaskError):
+        return signature_of(task.on("meta").inputs(seed))
+    return signature_of(task.inputs(seed))
 
 
-def _is_plain(value: Any, literals: tuple[type, ...]) -> bool:
-    """Whether it can be put together again from its signature and its tensors."""
-    if type(value) in (dict, list, tuple):
-        return all(_is_plain(item, literals) for item in (value.values() if isinstance(value, dict) else value))
-    return type(value) in (torch.Tensor, *literals)
+def _likes(signature: list[object]) -> list[Like]:
+    return [leaf for leaf in leaves_of(signature) if isinstance(leaf, Like)]
+
+
+def _listed(signature: list[object], dims: list[list[str]]) -> str:
+    pairs = zip(_likes(signature), dims, strict=True)
+    return ", ".join(f"{str(like.dtype).removeprefix('torch.')}[{', '.join(names)}]" for like, names in pairs)
+
+
+def _name(knob: Knob) -> str:
+    return knob[0] if knob[1] is None else f"{knob[0]}[{knob[1]}]"

@@ -8,15 +8,14 @@ from ..archive import SPECIALIST_LEAD, Candidate, Store
 from ..conf import ClusterConfig, Config, RunError, UsageError
 from ..evaluators import Evaluation, Job, Ratio
 from ..evaluators.cluster import Cluster, Note, open_cluster
+from ..runtime.routes import Route
 from ..tasks.task import Task
 from .bundle import Bundle, Kernel
-from .routes import any_model, draws_numbers, reads_mode, route_for
+from .routes import any_model, draws_numbers, free_shapes, reads_mode, route_without_device
 
 LEAST_GAIN = 1.02
 NOT_MEASURED = "Its speed has not been measured: it was built and checked without a GPU, and has never run on one."
-NOT_FASTER = "It is not faster than PyTorch."
-CHECK_SECONDS = 4e-6  # About what a drop-in's checks add to a call.
-NOT_ENOUGH = "It saves less time than the export's checks of a call take."
+NOT_FASTER = "It is not faster than PyTorch, with the checks that an export makes of each call."
 
 
 def select(store: Store, config: Config, name: str, asked: int | None, stage: Note, note: Note) -> Bundle:
@@ -25,7 +24,7 @@ def select(store: Store, config: Config, name: str, asked: int | None, stage: No
     kernels: list[Kernel] = []
     with contextlib.closing(_open_cluster(store, config, len(candidates), note)) as cluster:
         target, sources = cluster.device.target, [store.source(candidate.id) for candidate in candidates]
-        futures = [cluster.submit(Job(source, "confirm")) for source in sources]
+        futures = [cluster.submit(Job(source, "confirm", is_for_export=True)) for source in sources]
         for candidate, source, future in zip(candidates, sources, futures, strict=True):
             stage(f"Checking candidate {candidate.id} again")
             if (evaluation := future.result()).fitness:
@@ -43,11 +42,13 @@ def select(store: Store, config: Config, name: str, asked: int | None, stage: No
         name,
         spec,
         used,
-        [route_for(task, kernel.module) for task in workloads if (kernel := chosen[task.label])],
+        [_route(task, kernel) for task in workloads if (kernel := chosen[task.label])],
         {task.label: task.spec.sizes for task in workloads},
         f"{noun} {made} of the run {store.folder.absolute().name}, for the task {spec.name}",
         needs_eval=reads_mode(any_model(task)),
         any_size=draws_numbers(workloads[0]),
+        free_shapes=free_shapes(workloads[0]),
+        converts_attributes=task.converts_attributes,
     )
     return replace(bundle, caveats=_caveats(bundle))
 
@@ -82,6 +83,11 @@ def _candidates(store: Store, asked: int | None) -> list[Candidate]:
     return list({candidate.id: candidate for candidate in (best.candidate, *store.specialists(best).values())}.values())
 
 
+def _route(workload: Task, kernel: Kernel) -> Route:
+    measured = next((route for route in kernel.evaluation.routes if route.workload == workload.label), None)
+    return replace(measured, kernel=kernel.module) if measured else route_without_device(workload, kernel.module)
+
+
 def _fastest(kernels: Sequence[Kernel], workload: str) -> Kernel | None:
     """None where PyTorch is as fast."""
     ratios = [_over_eager(kernel.evaluation, workload) for kernel in kernels]
@@ -96,11 +102,6 @@ def _caveats(bundle: Bundle) -> list[str]:
     ratios = [_over_eager(kernel.evaluation, name) for name in bundle.workloads if (kernel := bundle.kernel_for(name))]
     if not any(map(_gains, ratios)) or speedup["eager"] < 1:
         return [NOT_FASTER]
-    timings = [timing for kernel in bundle.kernels for timing in kernel.evaluation.timings]
-    if bundle.kind == "cpu" and all(
-        timing.seconds["eager"] - timing.seconds["kernel"] < CHECK_SECONDS for timing in timings
-    ):
-        return [NOT_ENOUGH]
     compiled = min(speedup.get(name, 1.0) for name in ("compile", "autotune"))
     return ["It is slower than torch.compile."] if compiled < 1 / LEAST_GAIN else []
 

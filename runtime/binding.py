@@ -2,24 +2,26 @@
 
 import functools
 import importlib
-import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
 
 from .exported import ExportedModel
+from .probe import ignores_others, layout_of
 from .routes import LITERALS, PLAIN, Route, signature_of, tensors_of, weights_of, without_sizes
-from .weights import match_weights, move, named_weights
+from .settings import changed_setting
+from .usage import FallbackError
+from .watch import Watch
+from .weights import match_weights, move, named_weights, place_of
 
 Call = Callable[..., Any]
+Plan = tuple[Call, Callable[[Any], Any]]  # A kernel, and what restores the layout of its results.
 
 REMEMBERED_CALLS = 256
 _BINDING = threading.RLock()
-_WARNED: set[str] = set()
 _TURNS: dict[str, Any] = defaultdict(threading.Lock)  # By kernel, whose scratch memory may be static.
 
 
@@ -27,87 +29,81 @@ class Binding:
     """A kernel's model is no submodule. It is made when first needed, and shares the reference's tensors."""
 
     def __init__(self, model: ExportedModel) -> None:
-        self.calls: dict[Any, Call | None] = {}  # By `key_of` the arguments. None stands for the reference.
-        self.weights = named_weights(model)
-        self._kernels: dict[tuple[str, torch.device], Call | None] = {}
-        modules = list(model.modules())
-        self._places: list[tuple[dict[str, Any], str, object]] = [
-            *((*_place(model, name), weight) for name, weight in self.weights.items()),
-            *((each._modules, name, child) for each in modules for name, child in each.named_children()),
-            *((vars(each), "training", each.training) for each in modules if model._kernels.needs_eval),
+        self.plans: dict[Any, Plan | str] = {}  # By `key_of` the arguments. A text is why the reference runs.
+        self.weights, self.watch = named_weights(model), Watch(model)
+        self.hooks = [
+            hooks
+            for module in list(model.modules())[1:]
+            for hooks in (module._forward_hooks, module._forward_pre_hooks)
         ]
-        dense = [each for each in self.weights.values() if type(each) in PLAIN and each.layout == torch.strided]
-        self._addresses = [(each, each.data_ptr()) for each in dense]
-        self._versions: list[tuple[torch.Tensor, int]] = []  # Watched once a kernel has packed them.
-        self.hooks = [hooks for each in modules[1:] for hooks in (each._forward_hooks, each._forward_pre_hooks)]
+        self._kernels: dict[tuple[str, torch.device], Call | str] = {}
+        self._is_packed = False
 
-    def is_stale(self) -> bool:
-        """It runs in every call, so it has loops where generators would be shorter."""
-        for holder, name, held in self._places:
-            if holder.get(name) is not held:
-                return True
-        for weight, address in self._addresses:
-            if weight.data_ptr() != address:
-                return True
-        for weight, version in self._versions:  # noqa: SIM110
-            if weight._version != version:
-                return True
-        return False
-
-    def resolve(self, model: ExportedModel, args: tuple[Any, ...], key: Any) -> Call | None:
+    def resolve(self, model: ExportedModel, args: tuple[Any, ...], kwargs: dict[str, Any], key: Any) -> Plan | str:
         with _BINDING:
-            if len(self.calls) >= REMEMBERED_CALLS:
-                self.calls = {}
-            call = self.calls[key] = self._choose(model, args)
-        return call
+            if len(self.plans) >= REMEMBERED_CALLS:
+                self.plans = {}
+            try:
+                plan = self._plan(model, args, kwargs)
+            except FallbackError as reason:
+                plan = str(reason)
+            self.plans[key] = plan
+        return plan
 
-    def _choose(self, model: ExportedModel, args: tuple[Any, ...]) -> Call | None:
-        kernels, tensors = model._kernels, [*tensors_of(args), *self.weights.values()]
-        if not kernels.routes or any(type(each) not in PLAIN or each.is_nested or each.is_meta for each in tensors):
-            return None
-        if kernels.needs_eval and any(each.training for each in model.modules()):
-            return None
-        devices = {each.device for each in tensors}
-        if [each.type for each in devices] != [kernels.device]:
-            return declined(model, f"its kernels are for one {kernels.device} device")
-        if settings_of(model) != model._kernel_settings:
-            return declined(model, "a submodule or an attribute was changed after it was made")
-        if not (name := _kernel_for(model, signature_of(args))):
-            measured = "; ".join(route.workload for route in kernels.routes)
-            return declined(
-                model, f"it has no kernel for {signature_of(args)} with these settings. It has for: {measured}"
-            )
-        if (place := (name, devices.pop())) not in self._kernels:
+    def _plan(self, model: ExportedModel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
+        """Raises FallbackError."""
+        kernels, inputs = model._kernels, model._kernel_parameters.inputs(args, kwargs)
+        tensors = [*tensors_of(inputs), *self.weights.values()]
+        if not kernels.routes:
+            raise FallbackError("no kernel was faster")
+        if any(type(tensor) not in PLAIN or tensor.is_nested or tensor.is_meta for tensor in tensors):
+            raise FallbackError("an input or a weight is no plain tensor with memory")
+        if kernels.needs_eval and any(module.training for module in model.modules()):
+            raise FallbackError("a submodule is in training mode")
+        devices = {tensor.device for tensor in tensors}
+        if [device.type for device in devices] != [kernels.device]:
+            raise FallbackError(f"its kernels are for one {kernels.device} device")
+        if not self._kernels and (name := changed_setting(model, model._kernel_state.settings)):
+            raise FallbackError(f"{name} was changed after the model was made")
+        route, kernel = _kernel_for(model, signature_of(inputs))
+        if (others := model._kernel_parameters.others(args, kwargs)) and not ignores_others(model, route, args, kwargs):
+            raise FallbackError(f"its kernel was made without the arguments {', '.join(others)}")
+        if (place := (kernel, devices.pop())) not in self._kernels:
             self._kernels[place] = self._bind(model, *place)
-        return self._kernels[place]
+        if isinstance(call := self._kernels[place], str):
+            raise FallbackError(call)
+        return call, layout_of(model, route, inputs).restore
 
-    def _bind(self, model: ExportedModel, name: str, device: torch.device) -> Call | None:
+    def _bind(self, model: ExportedModel, name: str, device: torch.device) -> Call | str:
         try:
-            module = importlib.import_module(f".{name}", model._kernels.package)
+            module = importlib.import_module(f"{model._kernels.package}.{name}".lstrip("."))
         except ImportError as error:
-            return declined(model, f"its kernel cannot be imported: {error}")
-        args, kwargs = model._kernel_arguments
+            return f"its kernel cannot be imported: {error}"
+        args, kwargs = model._kernel_state.arguments
         try:
             with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
                 kernel = move(module.ModelNew(*args, **kwargs).eval(), device)
                 shapes = {name: weight.shape for name, weight in self.weights.items()}
                 for theirs, own in match_weights(shapes, kernel).items():
-                    holder, last = _place(kernel, own)
+                    holder, last = place_of(kernel, own)
                     holder[last] = self.weights[theirs]
                 if prepare := getattr(kernel, "prepare", None):
-                    tracked = [each for each in self.weights.values() if not each.is_inference()]
-                    self._versions = self._versions or [(each, each._version) for each in tracked]
+                    self.watch.add_values(() if self._is_packed else self.weights.values())
+                    self._is_packed = True
                     _on(device, prepare)()
         except NotImplementedError:
-            return declined(model, "its kernel declines these weights or constructor arguments")
+            return "its kernel declines these weights or constructor arguments"
         call = _on(device, kernel.forward)
         return call if name in model._kernels.reentrant else functools.partial(_in_turn, _TURNS[name], call)
 
 
 def key_of(value: Any) -> Any:
-    """All that decides which kernel serves an argument, as cheaply as it can be had."""
+    """All that decides how an argument is served, as cheaply as it can be had."""
     if type(value) in PLAIN:
-        return None if value.is_nested else (value.shape, value.dtype, value.layout, value.device)
+        try:
+            return value.shape, value.stride(), value.dtype, value.layout, value.device
+        except RuntimeError:  # It has no strides.
+            return None if value.is_nested else (value.shape, value.dtype, value.layout, value.device)
     if isinstance(value, dict):
         return tuple(value), *map(key_of, value.values())
     if isinstance(value, list | tuple):
@@ -115,44 +111,23 @@ def key_of(value: Any) -> Any:
     return type(value), value if type(value) in LITERALS else None
 
 
-def settings_of(model: nn.Module) -> list[Any]:
-    """What a kernel, being made from the constructor's arguments, takes for granted."""
-    return [
-        (type(each).__name__ if path else "", {k: repr(v) for k, v in vars(each).items() if _is_setting(k, v)})
-        for path, each in model.named_modules()
-    ]
-
-
-def declined(model: ExportedModel, why: str) -> None:
-    """Say so once for each package, since a silent fallback looks like a kernel that gains nothing."""
-    if (kernels := model._kernels).package not in _WARNED:
-        _WARNED.add(kernels.package)
-        logging.getLogger(kernels.package).warning("%s runs the PyTorch reference here: %s.", kernels.name, why)
-
-
-def _kernel_for(model: ExportedModel, inputs: list[Any]) -> str | None:
-    given = [model._kernel_signature, signature_of(list(weights_of(model).values())), inputs]
+def _kernel_for(model: ExportedModel, inputs: list[Any]) -> tuple[Route, str]:
+    """The route that the call is most like, and its kernel. Raises FallbackError."""
+    kernels = model._kernels
+    given = [model._kernel_state.signature, signature_of(list(weights_of(model).values())), inputs]
 
     def needs(route: Route) -> list[Any]:
         return [route.arguments, route.weights, route.inputs]
 
-    kernels = model._kernels
-    if route := next((each for each in kernels.routes if needs(each) == given), None):
-        return route.kernel
-    is_alike = any(without_sizes(needs(each)) == without_sizes(given) for each in kernels.routes)
-    return kernels.for_any_size if is_alike else None
-
-
-def _is_setting(name: str, value: object) -> bool:
-    is_plain = isinstance(value, LITERALS) or (type(value) is tuple and all(isinstance(v, LITERALS) for v in value))
-    return is_plain and name != "training" and not name.startswith("_")
-
-
-def _place(model: nn.Module, name: str) -> tuple[dict[str, Any], str]:
-    """The dict in which a module keeps the tensor with this dotted name, and its key there."""
-    *path, last = name.split(".")
-    module = functools.reduce(getattr, path, model)
-    return next(each for each in (module._parameters, module._buffers, vars(module)) if last in each), last
+    for route in kernels.routes:
+        if needs(route) == given:
+            return route, route.kernel
+    for route in kernels.routes if kernels.for_any_size else ():
+        if without_sizes(needs(route)) == without_sizes(given):
+            return route, str(kernels.for_any_size)
+    if any(route.inputs == inputs for route in kernels.routes):
+        raise FallbackError("it has no kernel for these constructor arguments, or weights of these shapes and dtypes")
+    raise FallbackError(f"it has no kernel for {inputs}. It serves {'; '.join(kernels.served)}")
 
 
 def _on(device: torch.device, call: Call) -> Call:

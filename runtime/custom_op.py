@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from .exported import ExportedModel
-from .routes import Route, filled, mapped, signature_of, tensors_of, weights_of
+from .outputs import OutputLayout, Strided
+from .routes import Like, Route, filled, leaves_of, mapped, signature_of, strides_of, tensors_of, weights_of
+from .usage import FallbackError, record_fallback
 
 _SCHEMA = "forward(Tensor model, Tensor[] inputs, Tensor[] weights, str route) -> Tensor[]"
 _LIBRARIES: list[torch.library.Library] = []  # An operator lasts as long as its library.
@@ -35,15 +37,18 @@ class Handle:
 
 def register(name: str, routes: Sequence[Route]) -> tuple[Any, dict[str, Route]]:
     """`torch.ops.NAME.forward`, and the routes that it takes, by keys that keep compilers' caches right."""
-    keyed = {hashlib.sha256(repr(each).encode()).hexdigest()[:12]: each for each in routes if each.outputs is not None}
+    keyed = {hashlib.sha256(repr(route).encode()).hexdigest()[:12]: route for route in routes if route.outputs}
+    layouts = {key: OutputLayout(route.layout or mapped(_contiguous, route.outputs)) for key, route in keyed.items()}
     spaces = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))
-    space = next(each for each in spaces if not hasattr(getattr(torch.ops, each), "forward"))
+    space = next(space for space in spaces if not hasattr(getattr(torch.ops, space), "forward"))
 
     def fake(model: Tensor, inputs: list[Tensor], weights: list[Tensor], route: str) -> list[Tensor]:
-        return tensors_of(mapped(lambda like: inputs[0].new_empty(like.shape, dtype=like.dtype), keyed[route].outputs))
+        likes, places = leaves_of(keyed[route].outputs), leaves_of(layouts[route].template)
+        pairs = zip(likes, places, strict=True)
+        return [inputs[0].new_empty_strided(like.shape, place.strides, dtype=like.dtype) for like, place in pairs]
 
     def real(model: Tensor, inputs: list[Tensor], weights: list[Tensor], route: str) -> list[Tensor]:
-        return _run(_MODELS[int(model)], keyed[route], inputs, weights)
+        return tensors_of(layouts[route].restore(_run(_MODELS[int(model)], keyed[route], inputs, weights)))
 
     _LIBRARIES.append(library := torch.library.Library(space, "FRAGMENT"))
     library.define(_SCHEMA, tags=[torch.Tag.cudagraph_unsafe])  # A replay would miss that weights were packed again.
@@ -52,33 +57,56 @@ def register(name: str, routes: Sequence[Route]) -> tuple[Any, dict[str, Route]]
     return getattr(torch.ops, space).forward.default, keyed
 
 
-def traced(model: ExportedModel, args: tuple[Any, ...]) -> Any:
-    """What torch.compile sees of a call. NotImplemented has it compile the reference, as torch.export must too."""
-    device, inputs, weights = model._kernels.device, tensors_of(args), list(weights_of(model).values())
-    if (
-        torch.compiler.is_exporting()
-        or torch.is_autocast_enabled(device)
-        or torch._C._are_functorch_transforms_active()
-    ):
-        return NotImplemented
-    if not inputs or any([each.device.type != device for each in inputs + weights]):  # noqa: C419
-        return NotImplemented
+def traced(model: ExportedModel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, str]:
+    """What torch.compile sees of a call: its result, or else why the reference is compiled."""
+    device, parameters = model._kernels.device, model._kernel_parameters
+    given, weights = parameters.inputs(args, kwargs), list(weights_of(model).values())
+    if torch.compiler.is_exporting() or torch._C._are_functorch_transforms_active():
+        return None, "a tracer, a dispatch mode or a function transform is active"
+    if torch.is_autocast_enabled(device):
+        return None, "autocast is on"
+    if not (inputs := tensors_of(given)) or any([x.device.type != device for x in inputs + weights]):  # noqa: C419
+        return None, f"its kernels are for one {device} device"
     call, routes = model._kernel_operator
-    for key, route in routes.items():
-        given = [model._kernel_signature, signature_of(weights), signature_of(args)]
-        if given == [route.arguments, route.weights, route.inputs]:
-            return filled(route.outputs, call(model._kernel_handle.tensor, inputs, weights, key))
-    return NotImplemented
+    for key, route in () if parameters.others(args, kwargs) else routes.items():
+        signature = [model._kernel_state.signature, signature_of(weights), signature_of(given)]
+        if signature == [route.arguments, route.weights, route.inputs] and strides_of(given) == route.strides:
+            return filled(route.outputs, call(model._kernel_state.handle.tensor, inputs, weights, key)), ""
+    return None, "inside torch.compile, kernels serve only the measured calls, and those that return new tensors"
 
 
-def _run(model: ExportedModel, route: Route, inputs: list[Tensor], weights: list[Tensor]) -> list[Tensor]:
+def record_while_compiling(model: ExportedModel, reason: str) -> None:
+    """torch.compile traces this, so a strict model's graph breaks here, and the call raises outside it."""
+    if model.kernel_usage.strict:
+        raise FallbackError(f"{model._kernels.name} would run the PyTorch reference: {reason}.")
+    _record(model._kernel_state.handle.tensor, reason)
+
+
+def _record(handle: Tensor, reason: str) -> None:
+    model = _MODELS[int(handle)]
+    record_fallback(model.kernel_usage, model._kernels.name, model._kernels.package, reason)
+
+
+# What torch.compiler.assume_constant_result does, without importing dynamo: it runs once, as it is traced.
+_record._dynamo_marked_constant = True  # pyright: ignore[reportFunctionMemberAccess]
+
+
+def _run(model: ExportedModel, route: Route, inputs: list[Tensor], weights: list[Tensor]) -> Any:
     args, own = tuple(filled(route.inputs, inputs)), weights_of(model)
     with torch.no_grad():
         if any(a.data_ptr() != b.data_ptr() for a, b in zip(own.values(), weights, strict=True)):
             # The graph has changed or replaced them, and writes them back only at its end.
             result = mapped(torch.clone, torch.func.functional_call(model, dict(zip(own, weights, strict=True)), args))
-        elif (result := model._run_kernel(args)) is NotImplemented:
-            result = mapped(torch.clone, model._run_reference(args))  # It may have given views of its inputs.
+        else:
+            try:
+                result = model._run_kernel(args, {})
+            except FallbackError as reason:
+                record_fallback(model.kernel_usage, model._kernels.name, model._kernels.package, str(reason))
+                result = mapped(torch.clone, model._run_reference(args, {}))  # It may have given views of its inputs.
     if (signature := mapped(signature_of, result)) != route.outputs:
         raise RuntimeError(f"{model._kernels.name} was compiled for the outputs {route.outputs}, and gave {signature}")
-    return [each.contiguous() for each in tensors_of(result)]
+    return result
+
+
+def _contiguous(like: Like) -> Strided:
+    return Strided(like.shape, torch.empty(like.shape, device="meta").stride())

@@ -30,7 +30,10 @@ class Route:
     arguments: dict[str, Any]  # The constructor's.
     weights: list[Like]  # Parameters, then buffers.
     inputs: list[Any]
-    outputs: Any  # None where a call cannot be an operator: it changes a tensor, or its outputs' signature varies.
+    strides: list[tuple[int, ...]]  # Of the dense inputs.
+    outputs: Any  # None where a call cannot be an operator: it changes or shares a tensor, or its outputs vary.
+    layout: Any  # An OutputLayout's template. None where it takes a run of the reference to know.
+    is_pure: bool  # The reference changes no input and no weight.
 
 
 def signature_of(value: Any) -> Any:
@@ -38,9 +41,9 @@ def signature_of(value: Any) -> Any:
     if type(value) in PLAIN:
         return Like(tuple(value.shape), value.dtype, value.layout)
     if isinstance(value, dict):
-        return {name: signature_of(each) for name, each in value.items()}
+        return {name: signature_of(item) for name, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [signature_of(each) for each in value]
+        return [signature_of(item) for item in value]
     return value if type(value) in LITERALS else f"<{type(value).__name__}>"
 
 
@@ -57,19 +60,32 @@ def without_sizes(signature: Any) -> Any:
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: mapped(function, each) for name, each in value.items()}
+        return {name: mapped(function, item) for name, item in value.items()}
     if isinstance(value, (list, tuple)) and not isinstance(value, Like):
-        items = [mapped(function, each) for each in value]
+        items = [mapped(function, item) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return function(value)
 
 
+def is_plain(value: Any, leaves: tuple[type, ...]) -> bool:
+    """Whether it has only dicts, lists and tuples, and no subclass of them, around leaves of these types."""
+    if type(value) in (dict, list, tuple):
+        return all(is_plain(item, leaves) for item in (value.values() if isinstance(value, dict) else value))
+    return isinstance(value, leaves) and not isinstance(value, (dict, list, tuple))
+
+
+def leaves_of(value: Any) -> list[Any]:
+    if isinstance(value, (dict, list, tuple)) and not isinstance(value, Like):
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in leaves_of(item)]
+    return [value]
+
+
 def tensors_of(value: Any) -> list[torch.Tensor]:
-    if isinstance(value, (dict, list, tuple)):
-        return [
-            tensor for each in (value.values() if isinstance(value, dict) else value) for tensor in tensors_of(each)
-        ]
-    return [value] if isinstance(value, torch.Tensor) else []
+    return [leaf for leaf in leaves_of(value) if isinstance(leaf, torch.Tensor)]
+
+
+def strides_of(value: Any) -> list[tuple[int, ...]]:
+    return [tensor.stride() for tensor in tensors_of(value) if tensor.layout == torch.strided]
 
 
 def filled(signature: Any, tensors: list[torch.Tensor]) -> Any:

@@ -1,6 +1,8 @@
 """How a reference's weights find their places in a kernel."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -30,9 +32,20 @@ def match_weights(shapes: Mapping[str, Sequence[int]], kernel: nn.Module) -> dic
     return places
 
 
-def move(model: nn.Module, device: torch.device | str) -> nn.Module:
-    """`model` on `device`, with the tensors that it keeps as plain attributes, which `.to` leaves behind."""
-    if str(device) != "cpu":
-        for module in model.to(device).modules():
-            vars(module).update({k: v.to(device) for k, v in vars(module).items() if isinstance(v, torch.Tensor)})
+def place_of(model: nn.Module, name: str) -> tuple[dict[str, Any], str]:
+    """The dict in which a module keeps the tensor with this dotted name, and its key there."""
+    *path, last = name.split(".")
+    module = functools.reduce(getattr, path, model)
+    return next(holder for holder in (module._parameters, module._buffers, vars(module)) if last in holder), last
+
+
+def apply_to_attributes(model: nn.Module, function: Callable[[torch.Tensor], torch.Tensor]) -> nn.Module:
+    """To the tensors that its modules keep as plain attributes, which `.to` leaves behind."""
+    for module in model.modules():
+        vars(module).update({k: function(v) for k, v in vars(module).items() if isinstance(v, torch.Tensor)})
     return model
+
+
+def move(model: nn.Module, device: torch.device | str) -> nn.Module:
+    """`model` on `device`, with its plain attributes."""
+    return model if str(device) == "cpu" else apply_to_attributes(model.to(device), lambda tensor: tensor.to(device))

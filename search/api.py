@@ -1,25 +1,24 @@
 """kernelqd from a script or a notebook."""
 
-import hashlib
-import importlib.util
+import contextlib
 import os
 import re
-import sys
-from collections.abc import Callable, Sequence
+import sqlite3
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import nn
 
 from ..archive import Store
-from ..conf import UsageError
+from ..conf import RunError, UsageError
 from ..export.bundle import Bundle
-from ..export.package import module_files
+from ..export.importing import import_bundle
 from ..export.writing import check_target, format_named, importable, write
-from ..runtime.compiler import cache_folder, publish
 from ..runtime.routes import tensors_of
 from ..runtime.weights import move
 from ..tasks.capture import capture
@@ -28,6 +27,15 @@ from . import api_jobs
 from .subprocess_call import call_in_subprocess
 
 Inputs = torch.Tensor | Sequence[Any]
+_PATH = str | os.PathLike
+
+
+@contextlib.contextmanager
+def _documented_errors() -> Generator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error, MemoryError, torch.OutOfMemoryError) as error:
+        raise RunError(f"{type(error).__name__}: {error}") from error
 
 
 class Result:
@@ -62,16 +70,18 @@ class Result:
         return f"<Result {self._spec.name}: {figures or 'nothing measured'}{doubt}, in {self.folder}>"
 
     @cached_property
+    @_documented_errors()
     def module(self) -> nn.Module:
         """The export's `ModelNew`, in eval mode, with its own copy of the weights.
 
         The kernels are checked again first, unless `optimize` has just done so. Where none is faster it runs PyTorch.
         """
         bundle = self._bundle(None)
-        model = _imported(bundle).ModelNew(*(task := Task(self._spec)).init_inputs()).eval()
+        model = import_bundle(bundle).ModelNew(*(task := Task(self._spec)).init_inputs()).eval()
         model = model.to(task.dtype) if task.dtype else model
         return move(model, "cuda") if bundle.kind == "gpu" and bundle.speedup else model
 
+    @_documented_errors()
     def export(
         self,
         to: str | os.PathLike[str],
@@ -85,6 +95,7 @@ class Result:
         """As `kernelqd export` does. Raises RunError for a kernel that gains nothing, unless `candidate` names it."""
         from ..export.selection import require_worthwhile
 
+        _require_types(to=(to, _PATH), name=(name, str), candidate=(candidate, int | None), format=(format, str))
         check_target(folder := Path(to).expanduser(), name, overwrite)
         format_named(format).require_fit(self._spec)
         bundle = self._bundle(candidate)
@@ -101,6 +112,7 @@ class Result:
         return bundle
 
 
+@_documented_errors()
 def optimize(
     module_or_function: nn.Module | Callable[..., Any],
     example_inputs: Inputs,
@@ -131,28 +143,47 @@ def optimize(
     """
     if not callable(module_or_function) or isinstance(module_or_function, type):
         raise UsageError(f"optimize takes an instance of torch.nn.Module or a function, not {module_or_function!r}.")
+    options = [options] if isinstance(options, str) else options
+    _require_types(more_inputs=(more_inputs, list | tuple), options=(options, list | tuple))
+    _require_types(
+        run_dir=(run_dir, _PATH | None), evaluations=(evaluations, Integral | None), minutes=(minutes, Real | None)
+    )
+    for option in options:
+        _require_types(**{"an option": (option, str)})
     examples = [_arguments(given) for given in (example_inputs, *more_inputs)]
-    options = [options] if isinstance(options, str) else list(options)
     if fixed := [option for option in options if re.match(r"\+*task=", option)]:
         raise UsageError(f"{fixed[0]} has no effect here: the task is the module.")
     title = getattr(module_or_function, "__name__", type(module_or_function).__name__).strip("<>")
-    spec = capture(module_or_function, examples, title)
+    spec = capture(module_or_function, examples, title, any_size)
     device = next((tensor.device for tensor in tensors_of(examples) if tensor.is_cuda), None)
     given = {"backend": "triton" if device else "cpp", "budget.evaluations": evaluations, "budget.minutes": minutes}
     given |= {"run_dir": run_dir and os.fspath(run_dir)}
     options = [*(f"{key}={value}" for key, value in given.items() if value is not None), *options]
     folder, bundle = _in_subprocess(verbose, api_jobs.search, spec, options, importable(title))
-    result = Result(folder, _bundle=replace(bundle, any_size=bundle.any_size or any_size), _verbose=verbose)
+    bundle = replace(bundle, any_size=bundle.any_size or any_size)
+    result = Result(folder, _bundle=bundle, _verbose=verbose)
     if device:
         move(result.module, device)
     if verbose:
         print(result, *bundle.caveats, *bundle.kernels[0].evaluation.notes, sep="\n")
+        print(*(f"Its kernels serve {shapes}" for shapes in bundle.served), sep="\n", end="\n" if bundle.served else "")
     return result
 
 
+@_documented_errors()
 def open_run(folder: str | os.PathLike[str]) -> Result:
     """Any run, as it stands now, even a live one. Nothing in it is changed. Raises UsageError for what is no run."""
+    _require_types(folder=(folder, _PATH))
     return Result(Path(folder).expanduser().absolute())
+
+
+def _require_types(**arguments: tuple[object, Any]) -> None:
+    for name, (value, kind) in arguments.items():
+        if not isinstance(value, kind):
+            wanted = " or ".join(option.__name__ for option in get_args(kind) or [kind])
+            raise UsageError(f"{name} must be of type {wanted}, not {type(value).__name__}.")
+        if isinstance(value, _PATH) and "\0" in str(value):
+            raise UsageError(f"{name} holds a null character.")
 
 
 def _arguments(inputs: Inputs) -> Sequence[Any]:
@@ -169,19 +200,3 @@ def _in_subprocess(verbose: bool, work: Callable[..., Any], *arguments: Any) -> 
             print("".join(char if char.isprintable() or char == "\n" else "?" for char in text), flush=True)
 
     return call_in_subprocess(work, *arguments, say=say, threads=torch.get_num_threads())
-
-
-def _imported(bundle: Bundle) -> Any:
-    """Through the cache, since Triton reads its kernels from their files."""
-    files = {path: text.encode() if isinstance(text, str) else text for path, text in module_files(bundle).items()}
-    digest = hashlib.sha256(b"".join(hashlib.sha256(data).digest() for data in files.values())).hexdigest()
-    if (name := f"{bundle.name}_{digest[:12]}") not in sys.modules:
-        folder = cache_folder() / "modules" / name
-        for path, content in files.items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            publish(content, folder / path)
-        found = importlib.util.spec_from_file_location(name, folder / "__init__.py")
-        assert found and found.loader
-        sys.modules[name] = importlib.util.module_from_spec(found)
-        found.loader.exec_module(sys.modules[name])
-    return sys.modules[name]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+from ..runtime.outputs import extent
 from .task import Task, seeded
 
 Variation = Callable[[Tensor], Tensor]
@@ -18,6 +19,34 @@ VARIATIONS: dict[str, Variation] = {
     "scaled by 0.001": lambda x: x * 0.001,
     "scaled by 100": lambda x: x * 100,
 }
+CONSTANT_SCALE = 30
+
+
+def _with_offset(x: Tensor) -> Tensor:
+    """Of 1,000 times their size, or as much as leaves a narrow dtype a few steps for them."""
+    return x + x.abs().mean() * min(1000, 0.25 / torch.finfo(x.dtype).eps)
+
+
+def _with_constant_rows(x: Tensor) -> Tensor:
+    """Every other one, so that the results still have a scale."""
+    varied, rows = x.clone(), x.shape[:-1]
+    if x.ndim:
+        is_constant = (torch.arange(rows.numel(), device=x.device) % 2 == 0).view(*rows, 1)
+        varied.copy_(torch.where(is_constant, x[..., :1] * CONSTANT_SCALE, x))
+    return varied
+
+
+def _scaled(limit: str, power: float) -> Variation:
+    return lambda x: x * getattr(torch.finfo(torch.float32 if x.itemsize > 2 else x.dtype), limit) ** power
+
+
+# Of each kind, the first that leaves the reference itself accurate is used.
+EXTREMES: list[dict[str, Variation]] = [
+    {"with a large offset": _with_offset},
+    {"with constant rows": _with_constant_rows},
+    {"near the largest of their dtype": _scaled("max", 0.8), "that are very large": _scaled("max", 0.4)},
+    {"near the smallest of their dtype": _scaled("tiny", 0.8), "that are very small": _scaled("tiny", 0.4)},
+]
 
 
 def is_dense(value: object) -> TypeGuard[Tensor]:
@@ -37,6 +66,17 @@ def copied(tree: Any) -> Any:
     return tree_map_only(Tensor, torch.clone, tree)
 
 
+def copied_with_strides(tree: Any) -> Any:
+    """`clone` would close the gaps in a slice."""
+
+    def copy_of(x: Tensor) -> Tensor:
+        if not is_dense(x) or x.is_conj():
+            return x.clone()
+        return x.as_strided((extent(x.shape, x.stride()),), (1,)).clone().as_strided(x.shape, x.stride())
+
+    return tree_map_only(Tensor, copy_of, tree)
+
+
 def is_float8(dtype: torch.dtype) -> bool:
     return str(dtype).startswith("torch.float8")
 
@@ -54,7 +94,8 @@ class Draws:
     """Draws a task's inputs.
 
     `free` lists the positions, among the flattened inputs, of those that hold arbitrary real numbers. Only
-    they are varied. Integers, masks, quantised values, labels stored as floats and "fixed" inputs stay as drawn.
+    they are varied. Integers, masks, quantised values, labels stored as floats and "fixed" inputs stay as drawn,
+    unless the task has only integers and draws the same ones every time.
     """
 
     def __init__(self, task: Task) -> None:
@@ -66,7 +107,14 @@ class Draws:
         floats = [i for i, leaf in enumerate(leaves) if is_real(leaf)]
         floats = [i for i in floats if self._domains[i] != "fixed" and leaves[i].numel()]
         self.free = [i for i in floats if not _is_whole(leaves[i])] or floats
+        self.unbounded = [i for i in self.free if self._domains[i] is None]  # No domain was declared.
         self._repeating = [i for i in self.free if torch.equal(leaves[i], others[i])]
+        dense = [i for i, leaf in enumerate(leaves) if is_dense(leaf)]
+        if not any(leaves[i].is_floating_point() or leaves[i].is_complex() for i in dense) and all(
+            torch.equal(leaves[i], others[i]) for i in dense
+        ):
+            integers = [i for i in dense if self._domains[i] != "fixed" and leaves[i].numel()]
+            self._repeating = [i for i in integers if not _is_sorted(leaves[i])] or integers[:1]
 
     def at(self, task: Task) -> "Draws":
         """The same for the task at other sizes, or on another device."""
@@ -78,6 +126,8 @@ class Draws:
         """The task's inputs. Those that it makes the same every time are shaken, so that no answer can be known."""
 
         def shaken(x: Tensor) -> Tensor:
+            if not x.is_floating_point():
+                return _shuffled(x)
             noise = torch.rand_like(x)
             return x * (1 - noise / 4) if x.any() else noise
 
@@ -112,6 +162,21 @@ def randomise_weights(model: nn.Module, seed: int, device: str = "cpu") -> nn.Mo
             noise = torch.rand_like(weight)
             weight.copy_(noise.add_(0.5).mul_(weight) if weight.any() else noise.sub_(0.5))
     return model
+
+
+def _shuffled(x: Tensor) -> Tensor:
+    """The same integers in another order, so that they stay in range. Where all are equal, any up to that value."""
+    if x.min() == x.max():
+        return torch.randint_like(x, max(1, int(x.max())) + 1)
+    for dim, size in enumerate(x.shape):
+        x = torch.empty_like(x).copy_(x.index_select(dim, torch.randperm(size, device=x.device)))
+    return x
+
+
+def _is_sorted(x: Tensor) -> bool:
+    """As offsets and positions are, and must stay."""
+    values = x.flatten()
+    return bool((values[1:] >= values[:-1]).all())
 
 
 def _is_whole(x: Tensor) -> bool:

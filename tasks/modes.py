@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 
 class DispatchMode(TorchDispatchMode):
@@ -39,3 +40,26 @@ class RedirectCuda(TorchFunctionMode):
             self.has_redirected = True
             return self._device
         return value
+
+
+class CheckDtypes(DispatchMode):
+    """On the meta device, raises where the CPU would because an operator's floating arguments differ in dtype."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        def on_one_element(dtype: torch.dtype | None) -> None:
+            def tiny(x: Tensor) -> Tensor:
+                return torch.zeros(
+                    [1] * x.ndim, dtype=dtype if dtype and x.is_floating_point() else x.dtype, device="cpu"
+                )
+
+            tiny_args, tiny_kwargs = tree_map_only(Tensor, tiny, (args, kwargs or {}))
+            func(*tiny_args, **tiny_kwargs)
+
+        if len({x.dtype for x in tree_leaves(args) if isinstance(x, Tensor) and x.is_floating_point()}) > 1:
+            try:
+                on_one_element(torch.float32)
+            except (RuntimeError, IndexError):
+                pass  # One element does not suit it.
+            else:
+                on_one_element(None)
+        return func(*args, **(kwargs or {}))

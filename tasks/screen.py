@@ -64,9 +64,9 @@ def screen(task: Task, allow_constant_output: bool = False) -> None:
         )
     if allow_constant_output:
         return
-    for change in (torch.clone, *VARIATIONS.values(), torch.clone):
+    for seed, change in enumerate((torch.clone, *VARIATIONS.values(), torch.clone), 2):
         with contextlib.suppress(TaskError):
-            if not _alike(first, results(draws.varied(draws.draw(2), change, draws.free))):
+            if not _alike(first, results(draws.varied(draws.draw(seed), change, draws.free))):
                 return
     raise TaskError(f"The output of the task {task.spec.name} does not depend on its input. {CONSTANT_HINT}")
 

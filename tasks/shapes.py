@@ -83,7 +83,7 @@ def shape_knobs(task: Task, weights_too: bool = False) -> list[Knob]:
 
     def matters(knob: Knob) -> bool:
         with contextlib.suppress(TaskError):
-            after = _shapes(_turned(task, {knob: 2 * value_of(task, knob)}), weights_too)
+            after = _shapes(turned(task, {knob: 2 * value_of(task, knob)}), weights_too)
             return after != before and [len(shape) for shape in after] == [len(shape) for shape in before]
         return False
 
@@ -96,7 +96,7 @@ def vary(task: Task, knobs: Iterable[Knob], choices: Choices, accepts: Callable[
 
     def attempt(values: dict[Knob, int]) -> Task | None:
         with contextlib.suppress(TaskError):
-            variant = _turned(task, values)
+            variant = turned(task, values)
             return variant if footprint(variant).total <= most_bytes and accepts(variant) else None
 
     options = {knob: [n for n in choices(knob, value_of(task, knob)) if n > 0] for knob in knobs}
@@ -124,7 +124,7 @@ def prime_from(start: int, skip: int = 0) -> int:
     return next(itertools.islice(primes, skip, None))
 
 
-def _turned(task: Task, values: dict[Knob, int]) -> Task:
+def turned(task: Task, values: dict[Knob, int]) -> Task:
     sizes = {name: task.sizes[name] for name, _ in values}
     for (name, position), value in values.items():
         size = sizes[name]

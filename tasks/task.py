@@ -6,7 +6,7 @@ import inspect
 import random
 import threading
 from collections.abc import Generator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, cached_property
 from typing import Any
 
@@ -16,8 +16,8 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from ..conf import UsageError, nearest
-from ..runtime.weights import move, named_weights
-from .modes import RedirectCuda
+from ..runtime.weights import apply_to_attributes, move, named_weights
+from .modes import CheckDtypes, RedirectCuda
 from .modules import describe_error, run_module
 from .source import Size, assigned_names, is_size
 from .spec import TaskSpec
@@ -65,7 +65,7 @@ class Task:
         self._draws_on_device = device != "cpu"
         self.dtype: torch.dtype | None = getattr(torch, spec.dtype) if spec.dtype else None
         stored = cache(lambda name, _: spec.tensors[name].tensor())  # Once for each device.
-        with self._running("Loading the file"), seeded(0, device):
+        with self.running("Loading the file"), seeded(0, device):
             given = {"stored": lambda name: stored(name, torch.get_default_device()).clone()}
             self.module = run_module(spec.text, "task", spec.helpers, **given)
         for name in ("Model", "get_inputs"):
@@ -116,29 +116,41 @@ class Task:
         return ", ".join(f"{name}={value}" for name, value in self.sizes.items()) or "its own sizes"
 
     def init_inputs(self) -> list[Any]:
-        with self._running("get_init_inputs()"), seeded(0, self.device):
+        with self.running("get_init_inputs()"), seeded(0, self.device):
             return list(getattr(self.module, "get_init_inputs", list)())
 
     def model(self, seed: int = 0) -> nn.Module:
         """It is made on the CPU and then moved, as a user's is."""
-        arguments = self.init_inputs()
-        with self._running("Model(*get_init_inputs())"), seeded(seed, self.device), self._meta_by_default():
-            model = self.module.Model(*arguments).eval().requires_grad_(False)
-            for name, weight in named_weights(model).items() if self.spec.tensors else ():
-                if trained := self.spec.tensors.get(WEIGHTS + name):
-                    weight.copy_(trained.tensor())
-            model = model.to(self.dtype) if self.dtype else model
-            return model if self.device == "meta" else move(model, self.device)
+        model = self._model(seed)
+        return self._with_attributes_converted(model) if self._has_others(model) and self.converts_attributes else model
+
+    @cached_property
+    def converts_attributes(self) -> bool:
+        """Whether `dtype` applies to plain tensor attributes too. `.to` leaves them, so only if the reference must."""
+
+        def runs(task: Task, is_converted: bool) -> bool:
+            with suppress(TaskError):
+                model, inputs = task._model(0), task.inputs()
+                if self._has_others(model):
+                    with CheckDtypes() if task.device == "meta" else nullcontext():
+                        task.run(task._with_attributes_converted(model) if is_converted else model, inputs)
+                return True
+            return False
+
+        for task in (self.on("meta"), self.on("cpu")) if self.dtype else ():
+            if (as_it_is := runs(task, is_converted=False)) or runs(task, is_converted=True):
+                return not as_it_is
+        return False
 
     def inputs(self, seed: int = 0) -> list[Any]:
-        with self._running("get_inputs()"), seeded(seed, self.device):
+        with self.running("get_inputs()"), seeded(seed, self.device):
             inputs = self._draw()
         if not isinstance(inputs, list | tuple):
             raise TaskError(f"get_inputs() must return a list of arguments, not a {type(inputs).__name__}.")
         return tree_map_only(torch.Tensor, self._converted, list(inputs))
 
     def run(self, model: nn.Module, inputs: list[Any]) -> Any:
-        with self._running("The reference"), torch.no_grad(), self._meta_by_default():
+        with self.running("The reference"), torch.no_grad(), self._meta_by_default():
             return model(*inputs)
 
     @contextmanager
@@ -148,6 +160,24 @@ class Task:
         with redirect if self._mentions_cuda and self.device != "cuda" else nullcontext():
             yield
         self.names_cuda |= redirect.has_redirected
+
+    def _model(self, seed: int) -> nn.Module:
+        arguments = self.init_inputs()
+        with self.running("Model(*get_init_inputs())"), seeded(seed, self.device), self._meta_by_default():
+            model = self.module.Model(*arguments).eval().requires_grad_(False)
+            for name, weight in named_weights(model).items() if self.spec.tensors else ():
+                if trained := self.spec.tensors.get(WEIGHTS + name):
+                    weight.copy_(trained.tensor())
+            model = model.to(self.dtype) if self.dtype else model
+            return model if self.device == "meta" else move(model, self.device)
+
+    def _has_others(self, model: nn.Module) -> bool:
+        """Floating weights that are not of `dtype`."""
+        dtypes = {weight.dtype for weight in named_weights(model).values() if weight.is_floating_point()}
+        return bool(self.dtype and dtypes - {self.dtype})
+
+    def _with_attributes_converted(self, model: nn.Module) -> nn.Module:
+        return apply_to_attributes(model, self._converted)
 
     def _meta_by_default(self) -> AbstractContextManager[Any]:
         return torch.device("meta") if self.device == "meta" else nullcontext()
@@ -184,7 +214,8 @@ class Task:
         return domains
 
     @contextmanager
-    def _running(self, what: str) -> Generator[None]:
+    def running(self, what: str) -> Generator[None]:
+        """Around the task's own code, which an error calls `what`."""
         try:
             with self.redirecting_cuda():
                 yield

@@ -124,6 +124,13 @@ def test_inputs_are_drawn_like_the_examples():
         (gate, {"x": X}, {}, "positional arguments"),
         (gate, X, {"more_inputs": [X.double()]}, "differ only in"),
         (lambda x: x + torch.rand_like(x), X, {}, "random"),
+        (gate, X, {"more_inputs": X}, "more_inputs must be of type list or tuple"),
+        (gate, X, {"options": [3]}, "an option must be of type str"),
+        (gate, X, {"run_dir": 3}, "run_dir must be of type"),
+        (gate, X, {"run_dir": "a\0"}, "null character"),
+        (gate, X.to("meta"), {}, "must have values"),
+        (nn.LazyLinear(3), X, {}, "lazy weights"),
+        (gate, (), {}, "raises on its example inputs"),
     ],
 )
 def test_what_cannot_be_a_task_is_refused(target, inputs, more, message):

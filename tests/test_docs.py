@@ -35,7 +35,7 @@ def test_the_readme_from_a_search_to_the_exports_page(cli, tmp_path, monkeypatch
     assert commands("docs/export.md")[0] in commands("README.md")
     monkeypatch.syspath_prepend(tmp_path / "fast_norm")
     exec(blocks("docs/export.md", "python")[0], scope := {})
-    assert any(scope["fast"]._kernel_binding.calls.values())
+    assert scope["fast"].kernel_usage.calls
 
 
 @pytest.mark.slow
@@ -44,7 +44,7 @@ def test_the_python_apis_page(tmp_path, monkeypatch):
     program = blocks("docs/python.md", "python")[0].replace("evaluations=20", f"options={QUICK}")
     exec(program.replace("\nx = ", "\ntorch.nn.init.normal_(layer[0].weight)\nx = "), scope := {})
     result, again = scope["result"], scope["again"]
-    assert any(result.module._kernel_binding.calls.values())
+    assert result.module.kernel_usage.calls
     assert (again.speedup, again.confirmed, again.evaluations, again.source) == (result.speedup, True, 1, result.source)
     monkeypatch.syspath_prepend(tmp_path / "fast_layer")
     torch.testing.assert_close(__import__("fast_layer").ModelNew().state_dict(), scope["layer"].state_dict())

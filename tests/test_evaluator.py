@@ -178,10 +178,9 @@ def verdict(task, change):
     return True
 
 
-def test_the_references_own_casts_are_promoted():
+def test_the_references_own_casts_are_kept_and_its_arithmetic_is_promoted():
     task = Task(spec("(x.half() * 3).float()"))
-    assert verdict(task, lambda x: x * 3)
-    assert Oracle(task, 1).expect(task.inputs(1))["output"].exact.equal(task.inputs(1)[0] * 3)
+    assert Oracle(task, 1).expect(task.inputs(1))["output"].exact.equal(task.inputs(1)[0].half().float() * 3)
 
 
 def test_a_float64_task_is_held_to_float64():

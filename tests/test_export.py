@@ -17,9 +17,10 @@ from kernelqd.evaluators import Evaluation, Ratio, Timing
 from kernelqd.evaluators.protocol.results import Coverage
 from kernelqd.export.bundle import Bundle, Kernel
 from kernelqd.export.imports import relocated
-from kernelqd.export.routes import reads_mode, route_for
+from kernelqd.export.routes import free_shapes, reads_mode
 from kernelqd.export.writing import write
 from kernelqd.mutators.synthesis import Structures
+from kernelqd.tasks.routes import route_for
 from kernelqd.tasks.task import Task
 from stand_in import StandIn
 from torch import nn
@@ -30,6 +31,7 @@ X = torch.randn(19, 70, generator=torch.Generator().manual_seed(0))
 def bundle_of(task, name, source=None, kind="cpu", **more):
     evaluation = Evaluation("unmeasured", coverage=Coverage(1, 1, (), 0), kind=kind)
     kernels = [Kernel("kernel", source or Structures(task).seeds()[0].source, 1, evaluation)]
+    more = {"free_shapes": free_shapes(task), "converts_attributes": task.converts_attributes} | more
     workloads, modal = {task.label: {}}, reads_mode(task.model())
     return Bundle(name, task.spec, kernels, [route_for(task, "kernel")], workloads, "a test", modal, **more)
 
@@ -90,6 +92,8 @@ def test_changed_weights_are_packed_again(fast):
     fast.fc.weight.data = torch.randn(40, 70) / 8
     assert_right(fast)
     fast.fc.weight.data.mul_(2)
+    assert_right(fast)
+    fast.fc.weight.data[3, 5] += 1
     fast.prepare()
     assert_right(fast)
 
@@ -124,12 +128,14 @@ def test_other_calls_fall_back(package, fast, caplog):
     assert_right(fast, by_kernel=False)
     with torch.no_grad():
         assert fast.to("meta")(X.to("meta")).shape == (19, 40)
-    assert caplog.text.count("fast_fc runs the PyTorch reference") == 1
+    reasons = [record.getMessage() for record in caplog.records]
+    assert len(reasons) == len(set(reasons)) >= 5
 
 
 def test_any_size_runs_the_kernel_at_other_sizes_but_not_other_ranks(bundle, package, tmp_path):
     write(replace(bundle, name="fast_any", any_size=True), tmp_path)
     fast = imported(tmp_path, "fast_any").ModelNew(30).eval()
+    assert_right(fast, X[:9, :30], by_kernel=False)  # The reference runs too, once, to show its strides.
     assert_right(fast, X[:5, :30])
     assert_right(fast, X[None, :, :30], by_kernel=False)
 
@@ -233,11 +239,6 @@ def test_a_slow_kernel_and_a_used_folder_take_a_request(run, cli, tmp_path):
     assert cli(*command[:-1], "renamed", "--candidate", 1, "--overwrite").status == 0
     assert {"renamed", "notes.txt"} == {each.name for each in out.iterdir()} & {"slow", "renamed", "notes.txt"}
     assert cli("export", command[1], "--to", tmp_path, "--name", "slow", "--overwrite").status == 2
-
-
-def test_a_gain_that_the_checks_of_a_call_would_eat_takes_a_request(run, cli, tmp_path):
-    refused = cli("export", run([2, 2, 2], eager=5e-6), "--to", tmp_path / "out", "--name", "tiny")
-    assert (refused.status, "saves less time" in refused.err) == (1, True)
 
 
 def test_imports_are_made_relative():

@@ -7,7 +7,8 @@ from ...tasks.draws import copied
 from ..protocol import messages as m
 from ..protocol.errors import Declined, NeedsDevice, Refusal, on_inputs
 from ..protocol.results import Coverage
-from ..protocol.tensors import Leaves, RemoteTensor
+from ..protocol.tensors import Leaves, RemoteTensor, named_leaves
+from .aliasing import named_arguments, require_aliases
 from .arena_inputs import ArenaInputs, copies_bytes
 from .chunks import same_bits
 from .compare import compare, require_form
@@ -51,7 +52,8 @@ class Checker:
     def check_to_confirm(self, trials: Trials, repeats: int = CONFIRM_REPEATS) -> None:
         self.check_for_search(trials, repeats)
         if trials.reduced:
-            self._repeat(trials, [self._at_full_size(trials, recipe) for recipe in trials.recipes[1:]], repeats)
+            recipes = [recipe for recipe in trials.recipes[1:] if not recipe.nans]  # Finding places takes gradients.
+            self._repeat(trials, [self._at_full_size(trials, recipe) for recipe in recipes], repeats)
 
     def check_unseen(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
@@ -137,7 +139,8 @@ class Checker:
         if oracle.weights and (oracle.changed_weights or not is_repeat):
             weights = worker.request(m.GetWeights(model.number, inputs.end + copies_bytes(outputs)))
             results |= self._changed_weights(trial, weights)
-        self._require_new_memory(trial, reply.outputs, [*reply.inputs.values(), *weights.values()])
+        require_aliases(reply.outputs, named_arguments(reply.inputs.values(), weights), trial.aliases)
+        self._require_new_memory(trial, reply.outputs)
         if is_crowded:
             worker.request(m.ReleaseMemory())
             self._live.clear()
@@ -174,13 +177,12 @@ class Checker:
         while len(live) > LIVE_RESULTS or (len(live) > 1 and sum(x.nbytes for call in live for x in call) > LIVE_BYTES):
             live.popleft()
 
-    def _require_new_memory(self, trial: Trial, outputs: Leaves, given: Iterable[object]) -> None:
-        new = {name: x for name, x in outputs.items() if isinstance(x, RemoteTensor) and name not in trial.oracle.views}
+    def _require_new_memory(self, trial: Trial, outputs: Leaves) -> None:
+        wanted = named_leaves(trial.output_layout.template, "output")
+        new = {name: x for name, x in outputs.items() if isinstance(x, RemoteTensor) and wanted.get(name)}
         for name, tensor in new.items():
             if any(tensor.overlaps(earlier) for call in self._live for earlier in call):
                 raise Refusal("wrong", f"{name} reuses the memory of a tensor that an earlier call returned.")
-            if any(isinstance(other, RemoteTensor) and tensor.overlaps(other) for other in given):
-                raise Refusal("wrong", f"{name} shares memory with an input or a weight; the reference's does not.")
         self._live.append(list(new.values()))
 
 

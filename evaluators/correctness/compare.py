@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from .expectation import MARGIN, Expectation, Expected, as_real
 from .oracle import Inputs, Oracle
 from .pieces import Piece, Results
 
-CONDITIONING_MARGIN = 8
+CONDITIONING_MARGIN, ROUNDING_MARGIN = 8, 2
 FRUITLESS_RETRIES = 24  # Runs in a row that explain no element, after which near ties are ruled out.
 REPORTED_ELEMENTS = 1 << 22  # The worst element is sought among so many, from the first that is off.
 
@@ -42,12 +42,14 @@ def has_form(results: Mapping[str, Any], expected: Expected) -> bool:
 def compare(results: Results, expected: Expected, oracle: Oracle, inputs: Inputs) -> None:
     """Raises Refusal, saying where, unless rounding, conditioning or a near tie explains every difference."""
     for name, expectation in expected.items():
-        if expectation.native is None:
+        if expectation.native is None or expectation.slack == math.inf:
             continue
         got, right = (
             _tensor(results[name]),
             _tensor(expectation.native if expectation.exact is None else expectation.exact),
         )
+        if expectation.checked is not None:
+            got, right = (torch.where(expectation.checked, x, x.new_zeros(())) for x in (got, right))
         if _is_plainly_right(got, right, expectation):
             continue
         for piece in oracle.split.pieces(inputs):
@@ -80,18 +82,23 @@ def _is_near(got: Tensor, native: Tensor, like: Expectation) -> bool:
 def _unexplained(name: str, got: Tensor, right: Tensor, like: Expectation, oracle: Oracle, inputs: Inputs) -> Tensor:
     """Which elements are off."""
     off = _differs(got, right, like)
+    if like.outliers and off.count_nonzero() <= like.outliers * off.numel():
+        return off & ~got.isfinite()
     with contextlib.suppress(torch.OutOfMemoryError):
         if off.any() and like.exact is not None:
-            off &= _differs(got, right, like, _spread(name, right, oracle, inputs).mul_(CONDITIONING_MARGIN))
+            extra = _spread(name, right, oracle.other_roundings(inputs)).mul_(ROUNDING_MARGIN)
+            if not like.outliers:  # Else its slack has that already.
+                extra += _spread(name, right, oracle.perturbed_results(inputs)).mul_(CONDITIONING_MARGIN)
+            off &= _differs(got, right, like, extra)
         if off.any():
             off = _after_near_ties(name, got, right, off, like, oracle, inputs)
     return off
 
 
-def _spread(name: str, right: Tensor, oracle: Oracle, inputs: Inputs) -> Tensor:
-    """How far the exact result moves when the inputs change in their last bit."""
+def _spread(name: str, right: Tensor, runs: Iterable[Results]) -> Tensor:
+    """How far apart the results of these runs lie."""
     low, high = torch.full_like(right, math.inf), torch.full_like(right, -math.inf)
-    for results in oracle.perturbed_results(inputs):
+    for results in runs:
         if name in results and (other := _tensor(results[name])).shape == right.shape:
             for least, most, exact, moved in in_chunks(low, high, right, other):
                 change = (moved - exact).to(exact.dtype)
@@ -145,7 +152,7 @@ def _is_plainly_right(got: Tensor, right: Tensor, like: Expectation) -> bool:
     for part, exact in in_chunks(got, right):
         exact = exact.to(like.exact.dtype)
         excess = (part.to(exact.dtype) - exact).abs_().sub_(exact.abs(), alpha=like.tolerance)
-        if not float(excess.max()) <= like.tolerance * like.scale:
+        if not float(excess.max()) <= like.tolerance * like.scale + like.slack:
             return False
     return True
 
@@ -159,7 +166,7 @@ def _differs(got: Tensor, right: Tensor, like: Expectation, extra: Tensor | None
     extra = right.new_zeros(()).expand(right.shape) if extra is None else extra
     for part, exact, slack, off in in_chunks(got, right, extra, differs):
         part, exact = part.double(), exact.double()
-        close = (part - exact).abs() <= like.tolerance * (exact.abs() + like.scale) + slack + step
+        close = (part - exact).abs() <= like.tolerance * (exact.abs() + like.scale) + like.slack + slack + step
         off.copy_(~torch.where(exact.isfinite(), close, (part == exact) | (part.isnan() & exact.isnan())))
     return differs
 
@@ -173,9 +180,11 @@ def _report(name: str, got: Tensor, right: Tensor, off: Tensor, like: Expectatio
     value, wanted = values[worst].item(), exact[worst].item()
     text = f"{name}{index or ''} is {value:.9g}, not {wanted:.9g}"
     if like.exact is not None:
-        text += f" (allowed error {like.tolerance * (abs(wanted) + like.scale):.2g})"
+        text += f" (allowed error {like.tolerance * (abs(wanted) + like.scale) + like.slack:.2g})"
     part = f" from {piece.rows.start} to {piece.rows.stop - 1} along dimension {piece.dim}" if piece.total_rows else ""
     text += f"; {int(off.count_nonzero()):,} of {off.numel():,} elements{part} are off."
-    if math.isnan(value) and not math.isnan(wanted):
+    if like.checked is not None:
+        text += " The reference ignores those places there: select with a mask, and do not multiply by one."
+    elif math.isnan(value) and not math.isnan(wanted):
         text += " Memory that was never written, or lies outside a tensor, also reads as NaN here."
     return text

@@ -19,7 +19,7 @@ EPS32 = torch.finfo(torch.float32).eps
 
 @dataclass(frozen=True)
 class Expectation:
-    """An element is right within `tolerance * (|exact| + scale)`."""
+    """An element is right within `tolerance * (|exact| + scale) + slack`."""
 
     native: Any  # What the reference gives in its own precision. Of a floating tensor, only shape and dtype are kept.
     exact: Tensor | None = None  # Only floating results have one; others must equal `native`.
@@ -27,6 +27,9 @@ class Expectation:
     noise: float = 0.0  # The reference's own largest error, in the tolerance's units.
     floor: float = 0.0
     is_finite: bool = True
+    slack: float = 0.0  # On extreme inputs: what a few steps in their last bit can do to a result.
+    outliers: float = 0.0  # There, too: the share of the elements that may be off, as long as they are finite.
+    checked: Tensor | None = None  # Which elements count, where not all do.
 
     @property
     def tolerance(self) -> float:
@@ -41,7 +44,7 @@ class Expectation:
         """With the scale and error of like trials: those of a few elements vary a hundredfold by luck."""
         scale = max(self.scale, sum(other.scale for other in others) / len(others))
         errors = (draw.noise * draw.scale / scale for draw in (self, *others)) if scale else [self.noise]
-        return replace(self, scale=scale, noise=max(errors))
+        return replace(self, scale=scale, noise=max(errors), slack=max(draw.slack for draw in (self, *others)))
 
     def without_values(self) -> "Expectation":
         return replace(self, native=_shell(self.native), exact=_shell(self.exact))
@@ -58,7 +61,7 @@ class ExpectationBuilder:
         self._is_floating = isinstance(native, float) or (
             is_dense(native) and (native.is_floating_point() or native.is_complex())
         )
-        self._total, self._finite = 0.0, 0
+        self._total, self._finite, self._sensitivity = 0.0, 0, 0.0
         if not self._is_floating:
             self._native = native.new_empty(piece.whole_shape(native)) if is_dense(native) else native
             return
@@ -94,10 +97,18 @@ class ExpectationBuilder:
             kept.copy_(true)
             error.copy_((rounded - true).abs_().mul_(factor))
 
+    def add_sensitivity(self, exact: Any, moved: Any) -> None:
+        """`moved` is from inputs that differ in their last bit, with near ties going other ways."""
+        if exact is not None and moved is not None:
+            exact, moved = as_real(exact), as_real(moved)
+            pairs = in_chunks(exact, moved) if exact.shape == moved.shape else None
+            changes = [float((a.double() - b.double()).abs_().nan_to_num_(0).max()) for a, b in pairs or ()]
+            self._sensitivity = max(self._sensitivity, *changes, 0.0 if pairs else math.inf)
+
     def build(self, terms: int, largest_input: int, least_tolerance: float) -> Expectation:
         """`terms` is the longest dimension of any input or weight."""
         if not self._is_floating:
-            return Expectation(self._native)
+            return Expectation(self._native, slack=math.inf if self._sensitivity else 0.0)
         scale, noise, count = self._total / max(1, self._finite), 0.0, self._exact.numel()
         for exact, error in in_chunks(self._exact, self._error):
             size = exact.abs().nan_to_num_(0, 0, 0).add_(scale)
@@ -105,7 +116,9 @@ class ExpectationBuilder:
         # A plain loop's sum of n terms is off by about sqrt(n) ulp, where PyTorch's tree of sums is off by one.
         ulps = min(512, max(32, 2 * math.sqrt(max(terms, largest_input // max(1, count)))))
         floor = max(2 * self._eps, min(self._eps, EPS32) * ulps, least_tolerance)
-        return Expectation(self._native, self._exact, scale, noise, floor, self._finite == count)
+        return Expectation(
+            self._native, self._exact, scale, noise, floor, self._finite == count, MARGIN * self._sensitivity
+        )
 
 
 def as_real(value: Tensor | float) -> Tensor:

@@ -2,17 +2,20 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
+from ...runtime.outputs import OutputLayout
 from ...runtime.weights import named_weights
-from ...tasks.draws import copied, is_dense, is_real, randomise_weights, tensors_in
+from ...tasks.draws import copied, copied_with_strides, is_dense, is_real, randomise_weights, tensors_in
 from ...tasks.memory import bytes_in
 from ...tasks.task import Task, TaskError
 from ..protocol.tensors import named_leaves
+from .aliasing import Aliases, find_aliases, named_arguments
+from .casts import Casts, KeepCasts, RecordCasts
 from .chunks import same_bits
 from .expectation import EPS32, ExpectationBuilder, Expected
 from .pieces import Results, Split
@@ -20,6 +23,13 @@ from .precision import Perturbation, PromoteMode, RecordChoices, SameEpsilon, pr
 
 MOST_KEPT_BYTES = 64 << 20  # Of weights whose promoted copy is kept between runs.
 Inputs = list[Any]
+
+
+class _Seen(NamedTuple):
+    """In the reference's own run."""
+
+    choices: list[tuple]
+    casts: Casts
 
 
 class Oracle:
@@ -33,26 +43,44 @@ class Oracle:
         # What the reference has been seen to do.
         self.changed_inputs: set[int] = set()
         self.changed_weights: set[str] = set()
-        self.views: set[str] = set()  # The outputs that are views of an input or a weight.
         self.ran_out_of_memory = False  # In float64, so that its own results were taken for exact.
         self._promoted: dict[torch.dtype, nn.Module] = {}
 
-    def expect(self, inputs: Inputs, earlier: Sequence[Inputs] = ()) -> Expected:
-        """`earlier` calls matter only to a reference that changes its weights."""
+    def expect(self, inputs: Inputs, earlier: Sequence[Inputs] = (), is_extreme: bool = False) -> Expected:
+        """`earlier` calls matter only to a reference that changes its weights.
+
+        For extreme inputs, it also finds how far the results move when the inputs change in their last bit.
+        """
         builders: dict[str, ExpectationBuilder] = {}
         for piece in self.split.pieces(inputs):
-            native, choices = self._run_native(piece.inputs, earlier)
-            exact = self._run_promoted(PromoteMode(torch.float64, choices), piece.inputs, earlier)
+            native, seen = self._run_native(piece.inputs, earlier)
+            exact = self._run_promoted(torch.float64, seen, piece.inputs, earlier)
             is_double = any(is_dense(value) and value.dtype == torch.float64 for value in native.values())
-            rough = self._run_promoted(PromoteMode(torch.float32, choices), piece.inputs, earlier) if is_double else {}
+            rough = self._run_promoted(torch.float32, seen, piece.inputs, earlier) if is_double else {}
+            moved = (
+                self._run_promoted(torch.float64, seen, _perturbed(piece.inputs), (), _at_random) if is_extreme else {}
+            )
             for name, value in native.items():
                 builder = builders[name] = builders.get(name) or ExpectationBuilder(piece, value)
                 builder.add(piece, value, exact.get(name), rough.get(name))
+                builder.add_sensitivity(exact.get(name), moved.get(name))
         if bytes_in(self.weights) > MOST_KEPT_BYTES:
             self._promoted.clear()
         largest = max((tensor.numel() for tensor in tensors_in(inputs)), default=1)
         longest = max((size for tensor in tensors_in([inputs, self.weights]) for size in tensor.shape), default=1)
         return {name: builder.build(longest, largest, self._least_tolerance) for name, builder in builders.items()}
+
+    def memory_of_outputs(self, inputs: Inputs) -> tuple[OutputLayout, Aliases]:
+        """From a run on the whole, with no mode active, since pieces and modes can change PyTorch's path."""
+        self._replay(self._model, ())
+        inputs = copied_with_strides(inputs) if self.changed_inputs else inputs
+        output = self.task.run(self._model, inputs)
+        given = named_arguments(tensors_in(inputs), named_weights(self._model))
+        return OutputLayout.of(output, tensors_in(given)), find_aliases(named_leaves(output, "output"), given)
+
+    def differentiable_outputs(self, inputs: Inputs) -> Any:
+        with self.task.running("The reference"):
+            return (copy.deepcopy(self._model) if self.changed_weights else self._model)(*inputs)
 
     def native_results(self, inputs: Inputs) -> Results:
         """The outputs, and what the reference changes."""
@@ -65,16 +93,15 @@ class Oracle:
 
     def perturbed_results(self, inputs: Inputs) -> Iterator[Results]:
         """Exact results for inputs that differ in their last bit. They show where the task is ill-conditioned."""
-
-        def perturbed(x: Any) -> Any:
-            if not is_real(x):
-                return x
-            noise = torch.rand_like(x, dtype=torch.float64).mul_(2).sub_(1)
-            return noise.mul_(min(torch.finfo(x.dtype).eps, EPS32)).add_(1).mul_(x)
-
-        _, choices = self._run_native(inputs, ())
+        _, seen = self._run_native(inputs, ())
         for _ in range(4):
-            yield self._run_promoted(PromoteMode(torch.float64, choices), tree_map(perturbed, inputs), ())
+            yield self._run_promoted(torch.float64, seen, _perturbed(inputs))
+
+    def other_roundings(self, inputs: Inputs) -> Iterator[Results]:
+        """Exact results with the casts of values near a midpoint going other ways; none if the reference has none."""
+        _, seen = self._run_native(inputs, ())
+        for rounding in (torch.ones_like, lambda x: -torch.ones_like(x), *[_at_random] * 4) if seen.casts else ():
+            yield self._run_promoted(torch.float64, seen, inputs, rounding=rounding)
 
     def other_choices(self, inputs: Inputs, picks: Tensor | None) -> Iterator[Results]:
         """Exact results with the near ties going other ways, without end; none if the reference never chooses.
@@ -85,20 +112,19 @@ class Oracle:
         def ramp(x: Tensor) -> Tensor:
             return torch.linspace(-1, 1, x.numel(), dtype=x.dtype, device=x.device).view(x.shape)
 
-        _, choices = self._run_native(inputs, ())
+        _, seen = self._run_native(inputs, ())
         orderly: list[Perturbation] = [torch.zeros_like, lambda x: ramp(x) * 1e-3, lambda x: ramp(x) * -1e-3]
-        if choices and picks is not None:
-            yield self._run_promoted(PromoteMode(torch.float64, choices, torch.zeros_like, picks), inputs, ())
-        while choices:
-            perturbation = orderly.pop(0) if orderly else lambda x: torch.rand_like(x) * 2 - 1
-            yield self._run_promoted(PromoteMode(torch.float64, choices, perturbation), inputs, ())
+        if seen.choices and picks is not None:
+            yield self._run_promoted(torch.float64, seen, inputs, (), torch.zeros_like, picks)
+        while seen.choices:
+            yield self._run_promoted(torch.float64, seen, inputs, (), orderly.pop(0) if orderly else _at_random)
 
-    def _run_native(self, inputs: Inputs, earlier: Sequence[Inputs]) -> tuple[Results, list[tuple]]:
-        after = copied(inputs)
+    def _run_native(self, inputs: Inputs, earlier: Sequence[Inputs]) -> tuple[Results, _Seen]:
+        after = copied_with_strides(inputs)
         is_double = any(tensor.dtype == torch.float64 for tensor in tensors_in(inputs))
         self._epsilon = torch.finfo(torch.float64).eps if is_double else EPS32
         self._replay(self._model, earlier)
-        with RecordChoices() as recording:
+        with RecordChoices() as choices, RecordCasts() as casts:
             output = self.task.run(self._model, after)
         for i, (was, now) in enumerate(zip(tensors_in(inputs), tensors_in(after), strict=True)):
             if now._version and not same_bits(was, now):
@@ -106,25 +132,30 @@ class Oracle:
         for name, now in named_weights(self._model).items():
             if name in self.weights and is_dense(now) and not same_bits(self.weights[name], now):
                 self.changed_weights.add(name)
-        given = {tensor.untyped_storage().data_ptr() for tensor in tensors_in([after, named_weights(self._model)])}
-        for name, leaf in named_leaves(output, "output").items():
-            if is_dense(leaf) and leaf.untyped_storage().data_ptr() in given:
-                self.views.add(name)
-        return self._results(self._model, output, after), recording.choices
+        return self._results(self._model, output, after), _Seen(choices.choices, casts.casts)
 
-    def _run_promoted(self, mode: PromoteMode, inputs: Inputs, earlier: Sequence[Inputs]) -> Results:
+    def _run_promoted(
+        self,
+        dtype: torch.dtype,
+        seen: _Seen,
+        inputs: Inputs,
+        earlier: Sequence[Inputs] = (),
+        choosing: Perturbation | None = None,
+        picks: Tensor | None = None,
+        rounding: Perturbation | None = None,
+    ) -> Results:
         """None at all if the reference cannot run in that dtype, as one that reads the bits of its floats cannot."""
 
         def promoted_copy(x: Any) -> Any:
-            wider = promoted(x, mode.dtype)
+            wider = promoted(x, dtype)
             return copied(x) if wider is x else wider
 
         try:
-            model, after = self._promoted_model(mode.dtype), tree_map(promoted_copy, inputs)
+            model, after = self._promoted_model(dtype), tree_map(promoted_copy, inputs)
             with SameEpsilon(self._epsilon):
-                with PromoteMode(mode.dtype, []):
+                with PromoteMode(dtype, []):
                     self._replay(model, earlier)
-                with mode:
+                with PromoteMode(dtype, seen.choices, choosing, picks), KeepCasts(seen.casts, rounding):
                     output = self.task.run(model, after)
             return self._results(model, output, after)
         except (TaskError, torch.OutOfMemoryError) as error:
@@ -151,3 +182,15 @@ class Oracle:
         results = named_leaves(output, "output") | {f"input {i}": dense[i] for i in self.changed_inputs}
         results |= {f"weight {name}": weights[name] for name in self.changed_weights}
         return copied(results) if self.changed_weights else results
+
+
+def _at_random(x: Tensor) -> Tensor:
+    return torch.rand_like(x) * 2 - 1
+
+
+def _perturbed(inputs: Inputs) -> Inputs:
+    def perturbed(x: Tensor) -> Tensor:
+        noise = torch.rand_like(x, dtype=torch.float64).mul_(2).sub_(1)
+        return noise.mul_(min(torch.finfo(x.dtype).eps, EPS32)).add_(1).mul_(x)
+
+    return tree_map(lambda leaf: perturbed(leaf) if is_real(leaf) else leaf, inputs)

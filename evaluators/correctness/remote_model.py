@@ -1,7 +1,7 @@
 """A worker and its models, as the evaluator uses them."""
 
 import errno
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from ...conf import RunError
+from ...runtime.outputs import extent
+from ...runtime.routes import Route
 from ...tasks.task import Task
 from ..backends.arena import Arena
 from ..backends.device import Device
@@ -18,7 +20,7 @@ from ..isolation.process import Process
 from ..protocol import messages as m
 from ..protocol.errors import Refusal, on_inputs
 from ..protocol.jobs import Unit
-from ..protocol.tensors import ALIGNMENT, Leaves, RemoteTensor, extent
+from ..protocol.tensors import ALIGNMENT, Leaves, RemoteTensor
 from .arena_inputs import ArenaInputs
 from .oracle import Oracle
 from .pieces import Results
@@ -26,6 +28,7 @@ from .pieces import Results
 T = TypeVar("T")
 
 MAX_UNITS = 32
+IMPORT_SECONDS = 300
 MAX_SPREAD = 1024  # How many times its own size a strided result may span.
 
 
@@ -46,6 +49,7 @@ class RemoteWorker(WorkerClient):
         self._models: dict[Task, RemoteModel] = {}
         self._units: list[Unit] = []
         self._is_candidate = False
+        self._routes: dict[str, Route] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -60,18 +64,25 @@ class RemoteWorker(WorkerClient):
         self.device.synchronize()  # What this process has written must have arrived, and what it reads be read.
         return super().timed_request(request)
 
-    def load_kernel(self, source: str, helpers: dict[str, str]) -> list[Unit]:
-        """Gives the units that the file declares. Its time limit starts here."""
+    def load_kernel(self, source: str, helpers: dict[str, str], routes: Sequence[Route] = ()) -> list[Unit]:
+        """Gives the units that the file declares. Its time limit starts once the packages that it names are imported.
+
+        With `routes`, the kernel runs as it does in an export.
+        """
         self._models, self._units, self._is_candidate = {}, [], True
-        self.process.reset_time_limit()
+        self._routes = {route.workload: route for route in routes}
         with on_inputs("loading the file"):
+            with self.process.time_limit(IMPORT_SECONDS, "the limit for imports"):
+                self.request(m.ImportPackages([source, *helpers.values()]))
             units = self.request(m.LoadKernel(source, helpers))
         _require_few(units)
         return units
 
     def create_model(self, task: Task, weight_shapes: dict[str, tuple[int, ...]]) -> RemoteModel:
         spec = replace(task.spec, tensors={}, expert_source="") if self._is_candidate else task.spec
-        unmatched = self.request(m.CreateModel(number := len(self._models), spec, task.init_inputs(), weight_shapes))
+        number, route = len(self._models), self._routes.get(task.label)
+        request = m.CreateModel(number, spec, task.init_inputs(), weight_shapes, task.converts_attributes, route)
+        unmatched = self.request(request)
         model = self._models[task] = RemoteModel(number, [name for name in weight_shapes if name in unmatched])
         return model
 

@@ -11,13 +11,16 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from ...tasks.draws import VARIATIONS, Draws, is_dense, tensors_in
+from ...runtime.outputs import OutputLayout
+from ...tasks.draws import EXTREMES, VARIATIONS, Draws, is_dense, tensors_in
 from ...tasks.memory import bytes_in, footprint, peak_bytes
 from ...tasks.screen import CONSTANT_HINT, screen
 from ...tasks.shapes import SMALL_BYTES, reduced, unseen_shapes
 from ...tasks.task import Task, TaskError
+from .aliasing import Aliases
 from .arena_inputs import copies_bytes, lay_out
 from .expectation import Expected, all_finite
+from .ignored import PLACES, with_nans
 from .oracle import Inputs, Oracle
 from .pieces import Split, find_split
 
@@ -26,6 +29,8 @@ HOST_PIECE_BYTES, DEVICE_PIECE_BYTES = 16 << 20, 1 << 30  # For one piece of the
 POOLED_DRAWS = 6
 UNSEEN_VARIATIONS = ("of both signs", "scaled by 100")
 USELESS_NOISE = 0.25  # With an error this large in the reference, zeros would pass.
+OUTLIERS = 0.01  # At extreme sizes a smooth function is a step, and rounding decides the side for a few elements.
+_EXTREMES = {name: variation for kind in EXTREMES for name, variation in kind.items()}
 
 
 @dataclass(frozen=True)
@@ -35,13 +40,19 @@ class Recipe:
     title: str
     has_other_weights: bool = True
     variation: str = ""
-    positions: tuple[int, ...] = ()  # The inputs that the variation is made to.
+    positions: tuple[int, ...] = ()  # The inputs that the variation is made to, or that get the NaNs.
     layout: str = ""
+    nans: str = ""  # Where they are put.
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.variation in _EXTREMES
 
     def draw(self, draws: Draws) -> Inputs:
+        """Still without its NaNs."""
         inputs = draws.draw(secret_seed())
         if self.variation:
-            return draws.varied(inputs, VARIATIONS[self.variation], self.positions)
+            return draws.varied(inputs, (VARIATIONS | _EXTREMES)[self.variation], self.positions)
         if self.layout:
             return tree_map(lambda x: _LAYOUTS[self.layout](x) if is_dense(x) and x.ndim else x, inputs)
         return inputs
@@ -60,6 +71,8 @@ class Trial:
     oracle: Oracle
     inputs: Inputs
     expected: Expected
+    output_layout: OutputLayout
+    aliases: Aliases
     may_decline: bool = False
 
     @property
@@ -109,6 +122,7 @@ class Trials:
                 self.reduced[trial.recipe] = replace(trial, may_decline=True)
         first = self.first()
         self.like = {name: wanted.without_values() for name, wanted in first.expected.items()}
+        self.output_layout, self.aliases = first.output_layout, first.aliases
         self.arena_bytes = max(trial.arena_bytes for trial in (first, *self._cache.values(), *self.reduced.values()))
         noises = [wanted.noise for wanted in self.like.values() if wanted.exact is not None]
         if noises and min(noises) > USELESS_NOISE and not allow_constant_output:
@@ -170,28 +184,42 @@ class Trials:
         must_be_finite = all_finite(trial.expected)
         yield (trial := _draw_trial(OTHER_WEIGHTS, second, draws))
         for variation in VARIATIONS:
-            if trial := self._widest(variation, second, must_be_finite):
+            if trial := self._widest(Recipe(f"inputs {variation}", variation=variation), second, must_be_finite):
+                yield trial
+        for kind in EXTREMES:
+            recipes = (Recipe(f"inputs {variation}", variation=variation) for variation in kind)
+            if trial := next(filter(None, (self._widest(recipe, second, must_be_finite) for recipe in recipes)), None):
+                yield trial
+        for place in PLACES:
+            if trial := self._widest(Recipe(f"inputs with NaN and infinity {place}", nans=place), second, False):
                 yield trial
         for layout in _LAYOUTS:
             trial = _try_trial(Recipe(f"{layout} inputs", layout=layout), second, draws, must_be_finite=False)
             if trial and not all(tensor.is_contiguous() for tensor in tensors_in(trial.inputs)):
                 yield trial
 
-    def _widest(self, variation: str, oracle: Oracle, must_be_finite: bool) -> Trial | None:
+    def _widest(self, kind: Recipe, oracle: Oracle, must_be_finite: bool) -> Trial | None:
         """The trial with a variation made to as many inputs as the reference can take it in, if there are any."""
 
         def attempt(positions: Sequence[int]) -> Trial | None:
-            recipe = Recipe(f"inputs {variation}", variation=variation, positions=tuple(positions))
-            if self.on_host and _error_on_host(self.on_host, lambda host: recipe.draw(self._small_draws.at(host))):
+            recipe = replace(kind, positions=tuple(positions))
+            if self.on_host and _error_on_host(self.on_host, lambda host: self._harshest(recipe, host)):
                 return None
             return _try_trial(recipe, oracle, self._small_draws, must_be_finite)
 
-        free = self._small_draws.free
+        free = self._small_draws.unbounded if kind.nans else self._small_draws.free
+        if kind.nans and self.task.device != "cpu" and not self.on_host:
+            return None  # NaN could become an index, and trip an assertion.
         trial = attempt(free) if free else None
         if trial is None and len(free) > 1:
             for position in free:
                 trial = attempt([*(trial.recipe.positions if trial else ()), position]) or trial
         return trial
+
+    def _harshest(self, recipe: Recipe, host: Task) -> Inputs:
+        draws = self._small_draws.at(host)
+        inputs = recipe.draw(draws)
+        return draws.varied(inputs, lambda x: x * torch.nan, recipe.positions) if recipe.nans else inputs
 
     def _oracle_for(self, draws: Draws) -> Oracle:
         oracle = Oracle(draws.task, secret_seed(), self._least_tolerance)
@@ -230,11 +258,21 @@ class Trials:
 
 def _draw_trial(recipe: Recipe, oracle: Oracle, draws: Draws) -> Trial:
     """Raises TaskError."""
-    expected = oracle.expect(inputs := recipe.draw(draws))
+    inputs = recipe.draw(draws)
+    poisoned = with_nans(oracle, inputs, PLACES[recipe.nans](oracle, inputs, recipe.positions)) if recipe.nans else None
+    expected = oracle.expect(inputs, is_extreme=recipe.is_extreme)
+    if recipe.is_extreme and any(wanted.noise > USELESS_NOISE or not wanted.is_finite for wanted in expected.values()):
+        raise TaskError("The reference itself is far off on such inputs.")
     if small := [name for name, wanted in expected.items() if wanted.is_small]:
-        others = [_only(small, oracle.expect(recipe.draw(draws))) for _ in range(POOLED_DRAWS)]
+        others = [_only(small, oracle.expect(recipe.draw(draws), (), recipe.is_extreme)) for _ in range(POOLED_DRAWS)]
         expected |= {name: expected[name].pooled([other[name] for other in others if name in other]) for name in small}
-    return Trial(f"{recipe.title} ({draws.task.label})", recipe, oracle, inputs, expected, bool(recipe.layout))
+    if recipe.is_extreme:
+        expected = {name: replace(wanted, outliers=OUTLIERS) for name, wanted in expected.items()}
+    memory = oracle.memory_of_outputs(inputs)
+    if poisoned:
+        inputs, checked = poisoned
+        expected = {name: replace(wanted, checked=checked.get(name)) for name, wanted in expected.items()}
+    return Trial(f"{recipe.title} ({draws.task.label})", recipe, oracle, inputs, expected, *memory, bool(recipe.layout))
 
 
 def _try_trial(recipe: Recipe, oracle: Oracle, draws: Draws, must_be_finite: bool) -> Trial | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -10,7 +10,9 @@ from statistics import median
 import torch
 
 from ...conf import EvalConfig, RunError, UsageError
+from ...runtime.routes import Route
 from ...tasks import TaskSpec
+from ...tasks.routes import route_for
 from ..backends import backend_class, backend_of
 from ..backends.gpu import nsight
 from ..correctness.arena_inputs import ArenaInputs
@@ -62,9 +64,11 @@ class OnDevice:
         with testbed.build_folder([built]) as folder, contextlib.ExitStack() as stack:
             worker = stack.enter_context(self._loaded(job.source, folder))
             coverage, behaviour = self._check(worker, job), self._trace(worker)
+            routes: tuple[Route, ...] = ()
             if job.purpose == "confirm":
                 stack.close()
-                times, notes = self._time_to_confirm(job.source, folder)
+                routes = self._routes() if job.is_for_export else ()
+                times, notes = self._time_to_confirm(job.source, folder, routes)
             else:
                 times, notes = self._time_for_search(worker, job.thresholds.get(behaviour.cell, 0.0))
         timings = tuple(self._timing(number, measured, behaviour) for number, measured in enumerate(times))
@@ -76,6 +80,7 @@ class OnDevice:
             if not self._target.gpu:
                 roofline.forget_peaks()
         evaluation = Evaluation("ok", "", behaviour.cell, timings, behaviour.profile, coverage, tuple(notes))
+        evaluation = replace(evaluation, routes=routes)
         to_beat = max(job.thresholds.get(behaviour.cell, 0), CLEAR_LOSS * max(job.thresholds.values(), default=0))
         return (
             self._with_metrics(evaluation, job, built)
@@ -114,10 +119,15 @@ class OnDevice:
         is_short = worker.device.has_own_memory and any(timer.has_short_batches for timer in timers)
         return time_for_search(timers, self._testbed.bounds, threshold), [SHORT_BATCHES] if is_short else []
 
-    def _time_to_confirm(self, source: str, folder: Path) -> tuple[list[Times], list[str]]:
+    def _routes(self) -> tuple[Route, ...]:
+        routes = tuple(route_for(workload.task, "kernel") for workload in self._testbed.workloads)
+        self._testbed.device.release_memory()
+        return routes
+
+    def _time_to_confirm(self, source: str, folder: Path, routes: Sequence[Route]) -> tuple[list[Times], list[str]]:
         @contextlib.contextmanager
         def fresh_sides() -> Generator[Sides]:
-            with self._loaded(source, folder) as worker:
+            with self._loaded(source, folder, routes) as worker:
                 yield self._sides(worker, fresh_eager=True)
 
         testbed = self._testbed
@@ -148,9 +158,9 @@ class OnDevice:
         )
 
     @contextlib.contextmanager
-    def _loaded(self, source: str, folder: Path) -> Generator[RemoteWorker]:
+    def _loaded(self, source: str, folder: Path, routes: Sequence[Route] = ()) -> Generator[RemoteWorker]:
         with self._testbed.start_candidate(folder) as worker:
-            worker.load_kernel(source, self._spec.helpers)
+            worker.load_kernel(source, self._spec.helpers, routes)
             yield worker
 
     def _start_expert(self, stack: contextlib.ExitStack) -> RemoteWorker:

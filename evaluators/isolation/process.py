@@ -13,8 +13,8 @@ import signal
 import socket
 import stat
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -90,6 +90,17 @@ class Process:
 
     def reset_time_limit(self) -> None:
         self._spent = self._watched = 0.0
+
+    @contextlib.contextmanager
+    def time_limit(self, seconds: float, name: str) -> Generator[None]:
+        """In the place of its own, which starts anew afterwards."""
+        own, self.limits = self.limits, replace(self.limits, seconds=seconds, seconds_name=name)
+        self.reset_time_limit()
+        try:
+            yield
+        finally:
+            self.limits = own
+            self.reset_time_limit()
 
     @property
     def has_answered(self) -> bool:

@@ -24,6 +24,7 @@ class Job:
     purpose: Literal["search", "confirm"]
     thresholds: Mapping[Cell, float] = field(default_factory=dict)  # The fitness to beat in each filled cell.
     may_be_tuned: bool = False  # Its search space is new to the caller, who will ask for it.
+    is_for_export: bool = False  # A confirmation then times the kernel inside the drop-in, with a call's checks.
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 import torch
 
+from ...runtime.routes import Route
 from ...tasks import TaskSpec
 from .jobs import Unit
 from .results import Peaks
@@ -109,6 +110,13 @@ class CompileModels(Request[None]):
 
 
 @dataclass(frozen=True)
+class ImportPackages(Request[None]):
+    """Run the imports of these files beforehand. Any that fails is left for its file to fail on."""
+
+    sources: list[str]
+
+
+@dataclass(frozen=True)
 class LoadKernel(Request[list[Any]]):
     """Run a kernel file, in the place of any earlier one. Gives the units that it declares."""
 
@@ -143,6 +151,8 @@ class CreateModel(ModelRequest[list[str]]):
     spec: TaskSpec
     init_inputs: list[Any]
     weight_shapes: dict[str, tuple[int, ...]]
+    converts_attributes: bool  # As the task's.
+    route: Route | None  # With one, the kernel runs inside an export's drop-in.
 
 
 @dataclass(frozen=True)
@@ -228,6 +238,7 @@ class BindBatch(ModelRequest[None]):
     calls: list[Arguments]
     models: int  # Copies of the model take turns, and so many of the latest results stay allocated,
     live_results: int  # so that a GPU finds neither in its L2 cache.
+    output_layout: Any  # An OutputLayout's template. A kernel's results are given its strides, on the clock.
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import geometric_mean
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+if TYPE_CHECKING:
+    from ...runtime.routes import Route
 
 Status = Literal["ok", "unmeasured", "compile_error", "runtime_error", "timeout", "wrong", "rejected"]
 # What bounds a workload. With "cache" its data fit the caches; with "overhead" a call costs more than its work.
@@ -101,6 +104,7 @@ class Evaluation:
     program: str = ""  # A digest of what was run: the same for files that compile to the same thing.
     twin: int | None = None  # The earlier candidate that it is the same as. It was then not run.
     kind: Kind = "cpu"
+    routes: "tuple[Route, ...]" = ()  # Of a job for an export, which is never stored: each workload, on this device.
 
     @property
     def cell_name(self) -> str:

@@ -7,14 +7,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from ...runtime.outputs import extent
+
 ALIGNMENT = 512  # As a GPU's allocator aligns.
 GUARD_BYTES = 1024
 POISON = 0xFF  # NaN in every floating type, and -1 in the integers.
-
-
-def extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
-    """The elements from a tensor's first to its last, gaps included."""
-    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 def flat(tensor: Tensor) -> Tensor:
@@ -57,6 +54,10 @@ class RemoteTensor(TensorLayout):
 
     address: int
     copied_to: int | None = None  # Its copy's offset in the arena, once a GPU's worker has made one.
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Self:
+        return cls(tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.data_ptr())
 
     def overlaps(self, other: "RemoteTensor") -> bool:
         return max(self.address, other.address) < min(self.address + self.nbytes, other.address + other.nbytes)

@@ -16,7 +16,7 @@ from ..correctness.remote_model import RemoteModel, RemoteWorker
 from ..protocol import messages as m
 from ..protocol.errors import Refusal, as_machine_fault, on_inputs
 from ..protocol.results import BASELINE_NAMES, EXPERT, KERNEL
-from ..protocol.tensors import ALIGNMENT, GUARD_BYTES, Leaves, RemoteTensor
+from ..protocol.tensors import ALIGNMENT, GUARD_BYTES, Leaves, RemoteTensor, named_leaves
 from .feed import Feed, SeparateFeed, SlidingFeed
 from .roofline import Bound
 from .statistics import Times
@@ -50,6 +50,8 @@ class InterleavedTimer:
         self.call_seconds: dict[str, float] = {}  # By side, roughly.
         self._device, self._arena = sides["eager"].device, sides["eager"].arena
         self._is_crowded = self._device.has_own_memory and workload.bytes > CROWDING * self._device.memory_bytes
+        outputs = named_leaves(workload.trials.output_layout.template, "output")
+        self._new_outputs = {name: wanted for name, wanted in outputs.items() if wanted}
         self._feed = self._new_feed(1)
         for name, worker in sides.items():
             self.add(name, worker)
@@ -169,7 +171,7 @@ class InterleavedTimer:
             self._end_turn(worker)
         if inputs.has_stray_writes or (not self._workload.oracle.changed_inputs and inputs.changed()):
             raise Refusal("wrong", "It wrote to its inputs, or next to them.")
-        if len(results) != len(keep):
+        if len(results) != len(keep) or not all(map(self._has_layout, results)):
             raise Refusal("rejected", "The kernel tampered with the evaluator's messages.")
         return dict(zip(sorted(keep), results, strict=True)), seconds, copying
 
@@ -195,7 +197,8 @@ class InterleavedTimer:
             models = 1 if size < SMALL_WEIGHTS or oracle.changed_weights else math.ceil(cache / size)
             live_results = cache // max(1, self._workload.output_bytes)
             models = max(1, min(models, MOST_MODELS, feed.calls))
-            worker.request(m.BindBatch(model.number, feed.arguments(), models, live_results))
+            layout = self._workload.trials.output_layout.template
+            worker.request(m.BindBatch(model.number, feed.arguments(), models, live_results, layout))
             model.bound_to = feed.layout
         if not warms_up:
             return model
@@ -224,8 +227,15 @@ class InterleavedTimer:
         pooled = {name: expected[name].pooled([like[name]]) for name in small}
         compare(worker.fetch_all(described), expected | pooled, oracle, inputs)
 
+    def _has_layout(self, result: Leaves) -> bool:
+        """Its worker restores it."""
+        pairs = ((result.get(name), wanted) for name, wanted in self._new_outputs.items())
+        return all(
+            x.strides == like.strides for x, like in pairs if isinstance(x, RemoteTensor) and x.shape == like.shape
+        )
+
     def _require_separate_memory(self, results: list[Leaves]) -> None:
-        for name in results[0].keys() - self._workload.oracle.views:
+        for name in self._new_outputs:
             tensors = [leaf for result in results if isinstance(leaf := result.get(name), RemoteTensor)]
             tensors.sort(key=lambda tensor: tensor.address)
             if any(a.address == b.address and a.overlaps(b) for a, b in itertools.pairwise(tensors)):

@@ -8,6 +8,8 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -15,8 +17,11 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from ...runtime.weights import match_weights, move, named_weights
-from ...tasks.draws import copied, is_dense
+from ...runtime.drop_in import DropIn
+from ...runtime.exported import Kernels
+from ...runtime.outputs import OutputLayout
+from ...runtime.weights import match_weights, move, named_weights, place_of
+from ...tasks.draws import copied, is_dense, is_real
 from ...tasks.task import Task, seeded
 from ..backends.device import Device
 from ..protocol.messages import CreateModel
@@ -36,6 +41,7 @@ class Model:
         self.forward: Callable[..., Any] = self._module
         self._calls: list[tuple[Callable[..., Any], list[Any]]] = []
         self._live_results = 0
+        self._restore: Callable[[Any], Any] | None = None  # A drop-in does that itself.
         self._graph: Callable[[], list[Any]] | None = None  # For the next batch.
 
     @property
@@ -47,8 +53,9 @@ class Model:
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         self._load(self._module, weights)
 
-    def bind(self, calls: list[list[Any]], models: int, live_results: int) -> None:
+    def bind(self, calls: list[list[Any]], models: int, live_results: int, layout: OutputLayout) -> None:
         self._calls, self._live_results = [], live_results
+        self._restore = None if isinstance(self, Baseline) or self._request.route else layout.restore
         copies = [self._load(self._create(), self.weights) for _ in range(models - 1)]
         self._calls = list(zip(itertools.cycle([self.forward, *map(self._wrapped, copies)]), calls, strict=False))
         gc.collect(0)
@@ -65,9 +72,9 @@ class Model:
         self._graph = None
 
     def _loop(self, count: int, keep: set[int]) -> list[Any]:
-        kept, recent = [], collections.deque(maxlen=self._live_results)
+        kept, recent, restore = [], collections.deque(maxlen=self._live_results), self._restore
         for i, (forward, inputs) in enumerate(self._calls[:count]):
-            result = forward(*inputs)
+            result = restore(forward(*inputs)) if restore else forward(*inputs)
             if i in keep:
                 kept.append(result)
             recent.append(result)
@@ -77,8 +84,14 @@ class Model:
     def _create(self) -> nn.Module:
         with seeded(0):
             module = self._class(*self._request.init_inputs).eval()
-        dtype = self._request.spec.dtype
-        return move(module.to(getattr(torch, dtype)) if dtype else module, self._device.name)
+        if self._request.route:
+            module.kernel_usage.strict = True  # A call of the reference must never pass for the kernel's.
+        if name := self._request.spec.dtype:
+            module.to(dtype := getattr(torch, name))
+            places = match_weights(self._request.weight_shapes, module) if self._request.converts_attributes else {}
+            for holder, key in (place_of(module, place) for place in places.values()):
+                holder[key] = holder[key].to(dtype) if is_real(holder[key]) else holder[key]
+        return move(module, self._device.name)
 
     def _load(self, module: nn.Module, weights: Mapping[str, Tensor]) -> nn.Module:
         own = named_weights(module)
@@ -93,6 +106,14 @@ class Model:
 
     def _wrapped(self, module: nn.Module) -> Callable[..., Any]:
         return module
+
+
+def drop_in(kernel: ModuleType, request: CreateModel, device: Device) -> type:
+    """The `ModelNew` of an export of this kernel file."""
+    assert request.route
+    routes = (replace(request.route, kernel=kernel.__name__),)
+    kernels = Kernels("kernelqd_timed", "", device.reported_as, routes, for_any_size=kernel.__name__)
+    return type("ModelNew", (DropIn, Task(request.spec, device.name).module.Model), {}, kernels=kernels)
 
 
 class Baseline(Model):

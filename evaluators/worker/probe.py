@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from ...runtime.outputs import extent
 from ...tasks.draws import tensors_in
 from ...tasks.modes import DispatchMode
-from ..protocol.tensors import GUARD_BYTES, POISON, extent
+from ..protocol.tensors import GUARD_BYTES, POISON
 
 SMALL_ELEMENTS = 1 << 18
 

@@ -41,4 +41,4 @@ def _described(leaf: Any, device: str) -> RemoteTensor | Unsupported | bool | in
         return Unsupported(f"a {type(leaf).__name__}, which is not a plain tensor or number")
     if leaf.layout != torch.strided or leaf.device.type != device or leaf.is_conj() or leaf.is_neg():
         return Unsupported(f"a tensor that is not plain dense memory on the {'CPU' if device == 'cpu' else 'GPU'}")
-    return RemoteTensor(leaf.dtype, tuple(leaf.shape), leaf.stride(), leaf.data_ptr())
+    return RemoteTensor.of(leaf)

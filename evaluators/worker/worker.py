@@ -1,5 +1,6 @@
 """A worker's answers to the evaluator's requests. The evaluator believes none of its claims."""
 
+import ast
 import collections
 import contextlib
 import importlib
@@ -21,6 +22,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from ...runtime.compiler import BuildError, CompilerKilled
+from ...runtime.outputs import OutputLayout
 from ...tasks.draws import tensors_in
 from ...tasks.modules import describe_error, run_module
 from ..backends import load_backend
@@ -30,7 +32,7 @@ from ..isolation.sandbox import Policy, confining
 from ..protocol import messages as m
 from ..protocol.jobs import Unit
 from ..protocol.tensors import ArenaTensor
-from .model import Baseline, Model
+from .model import Baseline, Model, drop_in
 from .probe import MemoryGuard, OperatorLog, SkipLargeOperators
 from .results import ResultCopier, describe
 
@@ -86,9 +88,9 @@ class Worker:
                 self._release()
                 runner = self._models[model]
                 (runner.capture if self._options.cuda_graphs else runner.run_batch)(count, keep)
-            case m.BindBatch(model, calls, models, live_results):
+            case m.BindBatch(model, calls, models, live_results, output_layout):
                 self._release()
-                self._models[model].bind(self._views(calls), models, live_results)
+                self._models[model].bind(self._views(calls), models, live_results, OutputLayout(output_layout))
             case m.LoadWeights(model, weights):
                 self._models[model].load_weights(self._views(weights))
             case m.ReleaseMemory():
@@ -167,6 +169,8 @@ class CandidateWorker(Worker):
 
     def handle(self, request: m.Request[Any]) -> Any:
         match request:
+            case m.ImportPackages(sources):
+                return _import_packages(sources)
             case m.LoadKernel(source, helpers):
                 self._release()
                 self._models, self._context.units = {}, []
@@ -176,7 +180,8 @@ class CandidateWorker(Worker):
             case m.ListSettings():
                 return _settings(self._module)
             case m.CreateModel():
-                self._models[request.model] = created = Model(self._model_class, request, self._device)
+                kernel = drop_in(self._module, request, self._device) if request.route else self._model_class
+                self._models[request.model] = created = Model(kernel, request, self._device)
                 return created.unmatched
             case m.GetWeights(model, free_offset):
                 copier = ResultCopier(self._arena, self._device, free_offset)
@@ -276,6 +281,13 @@ def _compile(request: m.Compile, scratch: Path) -> m.Compiled:
     with confining(Policy(request.readable, [scratch], may_spawn=True)):
         pass
     return backend.build(request.unit, scratch)
+
+
+def _import_packages(sources: list[str]) -> None:
+    for node in (node for source in sources for node in ast.walk(ast.parse(source))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            with contextlib.suppress(Exception):
+                exec(ast.unparse(node), {})  # As written, since a package may load a name only when asked for it.
 
 
 def _settings(module: Any) -> m.Settings:

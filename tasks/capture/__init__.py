@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...conf import UsageError
+from ...runtime.routes import tensors_of
 from ...runtime.weights import named_weights
 from ..draws import copied
 from ..spec import TaskSpec
@@ -25,12 +26,21 @@ from .script import Script
 from .traced import Function, write_trace
 
 
-def capture(target: nn.Module | Callable[..., Any], calls: Sequence[Sequence[Any]], name: str) -> TaskSpec:
-    """Each of `calls` is a workload. `target` is left as it is. Raises UsageError."""
+def capture(
+    target: nn.Module | Callable[..., Any], calls: Sequence[Sequence[Any]], name: str, any_size: bool = False
+) -> TaskSpec:
+    """Each of `calls` is a workload. `target` is left as it is. Raises UsageError.
+
+    With `any_size`, a dimension of size 1 can be a size of the task too.
+    """
     model = target if isinstance(target, nn.Module) else Function(target)
+    if any(map(nn.parameter.is_lazy, named_weights(model).values())):
+        raise UsageError(f"{name} has lazy weights. Call it once first.")
     if (size := sum(each.numel() * each.element_size() for each in named_weights(model).values())) > MAX_STORED_BYTES:
         limit = f"{size >> 20} MiB, and the limit is {MAX_STORED_BYTES >> 20} MiB"
         raise UsageError(f"The weights of {name} take {limit}. Optimise one of its layers at a time.")
+    if any(tensor.is_meta or tensor.is_nested for tensor in tensors_of([calls, named_weights(model)])):
+        raise UsageError(f"The weights and the example inputs of {name} must have values, and not be meta or nested.")
     examples = tree_map_only(torch.Tensor, torch.Tensor.detach, [list(each) for each in calls])
     expected = _results(model, examples, name)
     examples = tree_map_only(torch.Tensor, torch.Tensor.cpu, examples)
@@ -41,9 +51,11 @@ def capture(target: nn.Module | Callable[..., Any], calls: Sequence[Sequence[Any
             tensors = {WEIGHTS + key: Stored.of(each) for key, each in script.weights.items()}
             spec = TaskSpec(name, script.text() + "\n\ndef get_inputs(): ...\n", tensors=tensors)
             _require_faithful(task := Task(spec), examples, expected)
-            return Examples(script, task, examples).spec()
+            return Examples(script, task, examples).spec(any_size)
         except (Unwritable, TaskError) as obstacle:
             obstacles.append(str(obstacle))
+        except (RuntimeError, TypeError, ValueError, AttributeError) as error:  # An object that it holds may raise any.
+            obstacles.append(f"{type(error).__name__}: {error}")
     raise UsageError(
         f"Cannot make a task of {name}. From its source: {obstacles[0]}. By tracing: {obstacles[-1]}. "
         "Write it as a task file instead."

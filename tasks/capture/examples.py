@@ -17,6 +17,7 @@ from .definitions import Unwritable
 from .script import Script
 
 Series = tuple[int, ...]  # A dimension's size in each example.
+Dim = tuple[Series, ...]  # Its own, last. One of size 1 is told from others by those before it.
 
 _EXAMPLE = '''def example(names, *shape):
     """The stored example of this shape. For another shape the first is cut, or repeated."""
@@ -42,16 +43,18 @@ class Examples:
         tensors = [column for column in self._columns if isinstance(column[0], Tensor)]
         if not tensors or any(each.layout != torch.strided for column in tensors for each in column):
             raise UsageError("The example inputs must hold a tensor, and all their tensors must be dense.")
-        series = dict.fromkeys(sizes for column in tensors for sizes in _series(column) if max(sizes) > 1)
-        self._names = {sizes: script.fresh(f"size{i}") for i, sizes in enumerate(series)}
+        self._dims = list(dict.fromkeys(dim for column in tensors for dim in _dims(column)))
 
-    def spec(self) -> TaskSpec:
-        is_drawn = self._works(self._spec(self._names, is_drawn=True), {})
-        free = self._spec(self._names, is_drawn)
+    def spec(self, any_size: bool) -> TaskSpec:
+        """With `any_size`, dimensions of size 1 are free too."""
+        dims = [dim for dim in self._dims if any_size or max(dim[-1]) > 1]
+        names = {dim: self._script.fresh(f"size{i}") for i, dim in enumerate(dims)}
+        is_drawn = self._works(self._spec(names, is_drawn=True), {})
+        free = self._spec(names, is_drawn)
         names = {
-            sizes: name
-            for sizes, name in self._names.items()
-            if len(set(sizes)) > 1 or self._works(free, {name: sizes[0] // 2 or 2}, may_overflow=True)
+            dim: name
+            for dim, name in names.items()
+            if len(set(dim[-1])) > 1 or self._works(free, {name: dim[-1][0] // 2 or 2}, may_overflow=True)
         }
         spec = self._spec(names, is_drawn)
         if sum(len(each.data) for each in spec.tensors.values()) > MAX_STORED_BYTES:
@@ -65,7 +68,7 @@ class Examples:
             return is_finite(task.run(task.model(), task.inputs())) or may_overflow
         return False
 
-    def _spec(self, names: dict[Series, str], is_drawn: bool) -> TaskSpec:
+    def _spec(self, names: dict[Dim, str], is_drawn: bool) -> TaskSpec:
         tensors: dict[str, Stored] = {}
         columns = iter(enumerate(self._columns))
 
@@ -80,7 +83,7 @@ class Examples:
             number, column = next(columns)
             if not isinstance(value, Tensor):
                 return self._script.expression(value)
-            shape = [names.get(sizes, str(sizes[0])) for sizes in _series(column)]
+            shape = [names.get(dim, str(dim[-1][0])) for dim in _dims(column)]
             if is_drawn and (drawn := _drawn(value, shape)):
                 return drawn
             own = {f"input {number} of example {i}": Stored.of(each) for i, each in enumerate(column)}
@@ -88,8 +91,9 @@ class Examples:
             return f"example({', '.join([repr(list(own)), *shape])})"
 
         inputs = "".join(f"        {written(each)},\n" for each in self._examples[0])
-        sizes = [f"{name} = {series[0]}" for series, name in names.items()]
-        if workloads := [{n: s[i] for s, n in names.items() if s[i] != s[0]} for i in range(1, len(self._examples))]:
+        values = {name: dim[-1] for dim, name in names.items()}
+        sizes = [f"{name} = {series[0]}" for name, series in values.items()]
+        if workloads := [{n: s[i] for n, s in values.items() if s[i] != s[0]} for i in range(1, len(self._examples))]:
             sizes.append(f"WORKLOADS = {[{}, *workloads]}")
         parts = [self._script.text(), "\n".join(sizes), _EXAMPLE * bool(tensors)]
         source = "\n\n\n".join([*filter(None, parts), f"def get_inputs():\n    return [\n{inputs}    ]\n"])
@@ -113,8 +117,9 @@ def _drawn(example: Tensor, shape: list[str]) -> str | None:
     return text
 
 
-def _series(column: tuple[Tensor, ...]) -> list[Series]:
-    return list(zip(*(each.shape for each in column), strict=True))
+def _dims(column: tuple[Tensor, ...]) -> list[Dim]:
+    series = tuple(zip(*(tensor.shape for tensor in column), strict=True))
+    return [(sizes,) if max(sizes) > 1 else series[: i + 1] for i, sizes in enumerate(series)]
 
 
 def _differ_in_size_only(column: tuple[Any, ...]) -> bool:

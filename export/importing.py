@@ -1,0 +1,39 @@
+"""An export as a module of this process, with no package to install."""
+
+import hashlib
+import importlib.util
+import sys
+from types import ModuleType
+from typing import Any
+
+from ..runtime.compiler import cache_folder, publish
+from .bundle import Bundle
+from .package import TRAINED, module_files
+
+
+def import_bundle(bundle: Bundle) -> ModuleType:
+    files = {path: text.encode() if isinstance(text, str) else text for path, text in module_files(bundle).items()}
+    digest = hashlib.sha256(b"".join(hashlib.sha256(data).digest() for data in files.values())).hexdigest()
+    return _import_files(f"{bundle.name}_{digest[:12]}", files)
+
+
+def new_model(name: str, files: dict[str, bytes]) -> Any:
+    """Pickles of these models name this function. They hold the module's code, and so load in any process."""
+    return object.__new__(_import_files(name, files).ModelNew)
+
+
+def _import_files(name: str, files: dict[str, bytes]) -> ModuleType:
+    """Through the cache, since Triton reads its kernels from their files."""
+    folder = cache_folder() / "modules" / name
+    for path, content in files.items():
+        if not (folder / path).is_file():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            publish(content, folder / path)
+    if name not in sys.modules:
+        found = importlib.util.spec_from_file_location(name, folder / "__init__.py")
+        assert found and found.loader
+        sys.modules[name] = module = importlib.util.module_from_spec(found)
+        found.loader.exec_module(module)
+        code = {path: content for path, content in files.items() if path != TRAINED}
+        module.ModelNew.__reduce__ = lambda model: (new_model, (name, code), model.__getstate__())
+    return sys.modules[name]
