@@ -133,7 +133,8 @@ def arguments_of(constructor: Any, args: Any, kwargs: dict[str, Any]) -> dict[st
 
 def _get_layers(model: nn.Sequential, index: int | slice) -> nn.Module:
     """A slice is a plain Sequential, since the kernels are for all layers together."""
-    return nn.Sequential(OrderedDict(model._modules))[index]  # pyright: ignore
+    layers = list(model._modules.items())
+    return nn.Sequential(OrderedDict(layers[index])) if isinstance(index, slice) else layers[index][1]  # pyright: ignore
 
 
 def _unbind(model: ExportedModel, *_: object) -> None:

@@ -1,10 +1,11 @@
 """A model's attributes other than its weights. A kernel, made from the constructor's arguments, takes them as given."""
 
+import dis
 import hashlib
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -31,13 +32,16 @@ def settings_of(model: nn.Module) -> Settings:
 
 
 def changed_setting(model: nn.Module, before: Settings) -> str | None:
-    """The name of one, if there is any. A new attribute counts only if the model's code names it."""
+    """The name of one that the reference may read, if there is any."""
     now = settings_of(model)
-    named = _names_in_code(model) if now.keys() - before.keys() else set()
-    for path, name in now | before:
-        is_read = (path, name) in before or name == "__class__" or name in named
-        if is_read and now.get((path, name), ...) != before.get((path, name), ...):
-            return path if name == "__class__" else f"{path}.{name}".lstrip(".")
+    changed = [key for key in now | before if now.get(key, ...) != before.get(key, ...)]
+    read, written = _names_in_code(model) if changed else (set(), set())
+    for path, name in changed:
+        if name == "__class__":
+            return path
+        # A function outside the model's classes may read one too, unless it is new, or is a record that they keep.
+        if name in read or ((path, name) in before and name not in written):
+            return f"{path}.{name}".lstrip(".")
     return None
 
 
@@ -86,18 +90,26 @@ def _frozen(value: Any, parents: tuple[int, ...]) -> Any:
     return frozenset(held) if isinstance(held, set) else [_frozen(item, parents) for item in held]
 
 
-def _names_in_code(model: nn.Module) -> set[str]:
-    def names(code: CodeType) -> Iterator[str]:
-        yield from code.co_names
-        for constant in code.co_consts:
-            yield from names(constant) if isinstance(constant, CodeType) else [str(constant)]
-
+def _names_in_code(model: nn.Module) -> tuple[set[str], set[str]]:
+    """The attributes that its classes may read, and those that their `forward` assigns."""
     kinds = {kind for module in model.modules() for kind in type(module).__mro__} - {nn.Module, object}
-    members = {(name, getattr(member, "fget", member)) for kind in kinds for name, member in _methods(kind)}
-    codes = [getattr(inspect.unwrap(member), "__code__", None) for _, member in members]
-    return {name for name, _ in members} | {name for code in codes if code for name in names(code)}
+    read, written = set(), set()
+    for kind in (kind for kind in kinds if not kind.__module__.startswith(f"{__package__}.")):
+        for name, member in vars(kind).items():
+            function = inspect.unwrap(getattr(member, "fget", member)) if hasattr(member, "__get__") else None
+            read |= {name} if function else set()
+            for step in _instructions(function.__code__) if isinstance(function, FunctionType) else ():
+                if step.opname != "STORE_ATTR":
+                    read.add(str(step.argval))
+                elif name == "forward":
+                    written.add(step.argval)
+    return read, written
 
 
-def _methods(kind: type) -> Iterator[tuple[str, Any]]:
-    if not kind.__module__.startswith(f"{__package__}."):
-        yield from ((name, member) for name, member in vars(kind).items() if hasattr(member, "__get__"))
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Those that name an attribute or a constant, in nested functions too."""
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, CodeType):
+            yield from _instructions(step.argval)
+        elif step.opname.endswith(("_ATTR", "_METHOD", "_CONST")):
+            yield step

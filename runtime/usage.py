@@ -39,6 +39,6 @@ def record_fallback(usage: Usage, name: str, package: str, reason: str) -> None:
         raise FallbackError(f"{name} would run the PyTorch reference: {reason}.")
     reason = reason if reason in usage.fallbacks or len(usage.fallbacks) < MOST_REASONS else OTHER_REASONS
     usage.fallbacks[reason] += 1
-    if (package, reason) not in _LOGGED:
-        _LOGGED.add((package, reason))
+    if (kind := (package, reason.partition("[")[0])) not in _LOGGED:  # Whatever the shapes that follow.
+        _LOGGED.add(kind)
         logging.getLogger(package).warning("%s runs the PyTorch reference here: %s.", name, reason)

@@ -22,14 +22,15 @@ class Watch:
 
     def __init__(self, model: nn.Module) -> None:
         weights = named_weights(model)
-        self._places = [(*place_of(model, name), weight) for name, weight in weights.items()]
+        # Another tensor in the place of one of these could compare as equal.
+        self._places = [(*place_of(model, name), weight) for name, weight in weights.items() if weight.numel() == 1]
         self._addresses = [(weight, weight.data_ptr()) for weight in weights.values() if _has_memory(weight)]
         self._versions: list[tuple[Tensor, int]] = []
         self._samples: list[tuple[np.ndarray, bytes]] = []
         self._containers: list[Any] = []
         self._seen = {id(value) for value in (*weights.values(), *model.modules())}
         for module in model.modules():
-            self._containers += [vars(module), module._modules] if module._modules else [vars(module)]
+            self._containers += filter(None, (vars(module), module._modules, module._parameters, module._buffers))
             self._add(attributes_of(module).values())
         self._containers += map(vars, {kind for module in model.modules() for kind in own_classes(module)})
         self._copies = [container.copy() for container in self._containers]

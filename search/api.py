@@ -166,7 +166,9 @@ def optimize(
         move(result.module, device)
     if verbose:
         print(result, *bundle.caveats, *bundle.kernels[0].evaluation.notes, sep="\n")
-        print(*(f"Its kernels serve {shapes}" for shapes in bundle.served), sep="\n", end="\n" if bundle.served else "")
+        if bundle.routes and bundle.speedup:
+            figures = ", ".join(f"{value:.2f}x {name}" for name, value in bundle.speedup.items())
+            print(f"Result.module, with the checks of a call: {figures}. It serves {'; '.join(bundle.served)}.")
     return result
 
 

@@ -161,6 +161,15 @@ def test_a_changed_attribute_gives_the_references_new_result(change):
     assert "was changed" in str(fast.kernel_usage)
 
 
+def test_what_the_reference_only_records_does_not_stop_the_kernel():
+    init = "self.last, self.fc = None, nn.Linear(cols, 4, bias=False)"
+    fast, slow = exported(spec("self.last = y = self.fc(x)\nreturn y", init=init), kernel("self.fc(x)", init=init))
+    torch.testing.assert_close(slow(X), fast(X))
+    fast.fc.bias, fast.kernel_usage.strict = nn.Parameter(torch.ones(4)), False
+    torch.testing.assert_close(fast(X), slow(X))
+    assert fast.kernel_usage.calls == 1
+
+
 def test_a_plain_attribute_takes_the_dtype_only_if_the_reference_needs_that():
     init = "self.shift, self.fc = torch.linspace(-1, 1, cols), nn.Linear(cols, cols)"
     assert Task(spec("self.fc(x) + self.shift", init=init, dtype="bfloat16")).model().shift.dtype == torch.float32
