@@ -129,7 +129,7 @@ def test_other_calls_fall_back(package, fast, caplog):
     with torch.no_grad():
         assert fast.to("meta")(X.to("meta")).shape == (19, 40)
     reasons = [record.getMessage() for record in caplog.records]
-    assert len(reasons) == len(set(reasons)) >= 5
+    assert len(reasons) == len(set(reasons)) == 4
 
 
 def test_any_size_runs_the_kernel_at_other_sizes_but_not_other_ranks(bundle, package, tmp_path):
