@@ -112,6 +112,7 @@ def test_the_trials_tell_a_right_kernel_from_a_wrong_one(kind):
     [
         ("x.float().tanh().to(x.dtype) * 3", HALF, "(x.float().tanh() * 3).bfloat16()"),  # The cast hardly shows.
         ("torch.where(x > 0, x, 0)", X, "x.relu()"),  # NaN becomes 0 there, but is not ignored.
+        ("x.std(1)", X, "((x - x.mean(1, True)).square().sum(1) / 69).sqrt()"),  # PyTorch's adds in float64.
         ("(x @ y.T).tanh()", TWO, "(x.flip(1) @ y.flip(1).T).tanh()"),
         ("x.topk(3).indices, x.argmax(1)", X, "x.sort(1, True).indices[:, :3], 69 - x.flip(1).argmax(1)"),
     ],

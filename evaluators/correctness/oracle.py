@@ -43,6 +43,7 @@ class Oracle:
         # What the reference has been seen to do.
         self.changed_inputs: set[int] = set()
         self.changed_weights: set[str] = set()
+        self.operators: set[str] = set()
         self.ran_out_of_memory = False  # In float64, so that its own results were taken for exact.
         self._promoted: dict[torch.dtype, nn.Module] = {}
 
@@ -126,6 +127,7 @@ class Oracle:
         self._replay(self._model, earlier)
         with RecordChoices() as choices, RecordCasts() as casts:
             output = self.task.run(self._model, after)
+        self.operators |= choices.operators
         for i, (was, now) in enumerate(zip(tensors_in(inputs), tensors_in(after), strict=True)):
             if now._version and not same_bits(was, now):
                 self.changed_inputs.add(i)

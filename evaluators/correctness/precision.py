@@ -43,13 +43,15 @@ def _is_inexact(dtype: torch.dtype) -> bool:
 
 
 class RecordChoices(DispatchMode):
-    """Notes the values behind each choice."""
+    """Notes the values behind each choice, and the names of all operators."""
 
     def __init__(self) -> None:
         super().__init__()
         self.choices: list[tuple] = []
+        self.operators: set[str] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        self.operators.add(func.overloadpacket.__name__)
         if _kind_of_choice(func, args, kwargs or {}):
             self.choices.append(tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args))
         return func(*args, **(kwargs or {}))

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +31,8 @@ POOLED_DRAWS = 6
 UNSEEN_VARIATIONS = ("of both signs", "scaled by 100")
 USELESS_NOISE = 0.25  # With an error this large in the reference, zeros would pass.
 OUTLIERS = 0.01  # At extreme sizes a smooth function is a step, and rounding decides the side for a few elements.
+# Some of these survive inputs whose squares leave float32 only because PyTorch adds in float64. No kernel has to.
+_SUMS_SQUARES = re.compile("^var|^std|norm|dist")
 _EXTREMES = {name: variation for kind in EXTREMES for name, variation in kind.items()}
 
 
@@ -186,8 +189,10 @@ class Trials:
         for variation in VARIATIONS:
             if trial := self._widest(Recipe(f"inputs {variation}", variation=variation), second, must_be_finite):
                 yield trial
+        sums_squares = any(map(_SUMS_SQUARES.search, second.operators))
         for kind in EXTREMES:
-            recipes = (Recipe(f"inputs {variation}", variation=variation) for variation in kind)
+            variations = list(kind)[-1:] if sums_squares else kind
+            recipes = (Recipe(f"inputs {variation}", variation=variation) for variation in variations)
             if trial := next(filter(None, (self._widest(recipe, second, must_be_finite) for recipe in recipes)), None):
                 yield trial
         for place in PLACES:
