@@ -71,7 +71,7 @@ def is_live(folder: Path) -> bool:
     try:
         with (folder / LOCK).open("rb") as lock:
             return not _try_lock(lock, fcntl.LOCK_SH)
-    except OSError:
+    except (OSError, UsageError):  # Where nothing can be locked, no writer can have started.
         return False
 
 

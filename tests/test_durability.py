@@ -137,3 +137,14 @@ def test_a_file_system_that_cannot_lock_is_named(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOSYS, "Function not implemented")))
     outcome = cli("search", "task=softmax", f"run_dir={tmp_path / 'run'}")
     assert (outcome.status, "cannot lock files" in " ".join(outcome.err.split())) == (2, True)
+
+
+def test_without_flock_a_gpus_lock_says_so_and_a_run_can_still_be_read(folder, cli, tmp_path, monkeypatch):
+    from kernelqd.evaluators.host.device_lock import device_lock
+
+    (folder / "writer.lock").touch()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks available")))
+    with pytest.raises(RunError, match=r"Cannot lock .*No locks.*TMPDIR"), device_lock(Mock(gpu=Mock(uuid="1"))):
+        pass
+    assert cli("inspect", folder).status == 0

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ...runtime.compiler import BuildError, publish
+from ...runtime.compiler import BuildError, is_cached, publish
 from ...tasks.memory import machine_memory
 from ..backends import load_backend
 from ..backends.extension import is_extension
@@ -63,7 +63,7 @@ class Compiler:
 
 
 def _is_cached(binary: Path) -> bool:
-    return binary.exists() and _facts_file(binary).exists()
+    return is_cached(binary) and is_cached(_facts_file(binary))
 
 
 def _facts_file(binary: Path) -> Path:

@@ -13,7 +13,7 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...runtime.compiler import cache_folder, publish
+from ...runtime.compiler import cache_folder, is_cached, publish
 
 Files = Mapping[str, bytes]  # By their paths in a build folder.
 
@@ -39,8 +39,10 @@ class JitCache:
         self._toolchain = toolchain
 
     def load(self, source: str) -> Files:
+        if not is_cached(file := self._file(source)):
+            return {}
         try:
-            with zipfile.ZipFile(self._file(source)) as archive:
+            with zipfile.ZipFile(file) as archive:
                 return {name: archive.read(name) for name in archive.namelist()}
         except (OSError, zipfile.BadZipFile):
             return {}
