@@ -66,10 +66,11 @@ class Memory:
             recalled += [(Lesson(*row[:-1]), row[-1]) for row in self._select(f", {weight} AS weight", rest, *values)]
         return recalled
 
-    def add(self, lessons: Iterable[Lesson]) -> None:
-        """A lesson replaces an earlier one of the same run and strategy."""
-        if rows := [astuple(each) for each in lessons]:
+    def add(self, lessons: Iterable[Lesson], replacing: str | None = None) -> None:
+        """A lesson replaces an earlier one of the same run and strategy. All those of the run `replacing` go."""
+        if (rows := [astuple(lesson) for lesson in lessons]) or (replacing and self.file.exists()):
             with self._writing() as db:
+                db.execute("DELETE FROM lessons WHERE run = ?", [replacing])
                 db.executemany(f"INSERT OR REPLACE INTO lessons VALUES ({', '.join('?' * len(_COLUMNS))})", rows)
 
     def reset(self) -> None:

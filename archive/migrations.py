@@ -1,8 +1,14 @@
 """The store's format. Append only: a released step is never edited, so that every stored run keeps opening."""
 
+import json
 from collections.abc import Callable
+from dataclasses import asdict
 
 from sqlite_utils import Database
+
+from ..evaluators import Evaluation
+from .reference import at_eager_speed
+from .rows import parsed
 
 APPLICATION_ID = 0x6B716431  # Marks the file as a store. Its format is SQLite's user_version.
 
@@ -50,7 +56,22 @@ def _swept_settings(db: Database) -> None:
     ).create_index(["family"])
 
 
-STEPS: list[Callable[[Database], None]] = [_first_tables, _swept_settings]  # Step n makes format n + 1.
+def _reference_at_eager_speed(db: Database) -> None:
+    query = """
+        SELECT e.id, result FROM evaluations e JOIN candidates c ON c.id = e.candidate
+        WHERE mutator = 'reference' AND fitness > 0
+    """
+    for number, result in db.execute(query).fetchall():
+        exact = json.dumps(asdict(at_eager_speed(Evaluation.from_dict(parsed(result)))))
+        db.execute("UPDATE evaluations SET fitness = 1, result = ? WHERE id = ?", [exact, number])
+
+
+def _format_2(db: Database) -> None:
+    _swept_settings(db)
+    _reference_at_eager_speed(db)
+
+
+STEPS: list[Callable[[Database], None]] = [_first_tables, _format_2]  # Step n makes format n + 1.
 
 
 def format_of(db: Database) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlite_utils import Database
 
+from .corrections import Corrections
 from .records import Author, Candidate, Strategy
 from .rows import insert, parsed
 
@@ -47,7 +48,9 @@ class Evidence:
 class Plan:
     """Strategies are read from the store and written through to it. Evidence must be told."""
 
-    def __init__(self, db: Database, candidates: Iterable[Candidate] = ()) -> None:
+    def __init__(
+        self, db: Database, candidates: Iterable[Candidate] = (), corrections: Corrections | None = None
+    ) -> None:
         self._db = db
         self.strategies: dict[int, Strategy] = {}
         self.children: dict[int | None, list[int]] = defaultdict(list)
@@ -56,7 +59,7 @@ class Plan:
         self._by_author: dict[Author, list[int]] = defaultdict(list)
         self._live: dict[int, Strategy] = {}
         for row in db.table("strategies").rows_where(order_by="id"):
-            self._index(_from_row(row))
+            self._index(corrections.of_strategy(_from_row(row)) if corrections else _from_row(row))
         for candidate in candidates:
             self.tell(candidate)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..evaluators import Cell, Evaluation
+from ..evaluators.timing import load
 
 Author = Literal["llm", "rules"]  # Of a strategy. The rules plan synthesis's moves.
 SPECIALIST_LEAD = 1.03  # Over the best kernel on one workload, for another to be worth its place.
@@ -43,6 +44,11 @@ class Candidate:
     def has_fault(self) -> bool:
         """Whether it was refused for something that a repair could mend. A duplicate was not."""
         return bool(self.evaluation and not self.fitness and not self.evaluation.twin)
+
+    @property
+    def load_warning(self) -> str | None:
+        """What says that the machine was busy during its timing."""
+        return next(filter(load.is_warning, self.evaluation.notes), None) if self.evaluation else None
 
     @property
     def fitness(self) -> float:

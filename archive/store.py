@@ -18,6 +18,8 @@ from ..evaluators.build.identity import source_digest
 from ..tasks import TaskSpec
 from ..tasks.stored import Stored
 from . import folder as folders
+from . import reference
+from .corrections import Corrections
 from .history import History
 from .plan import Plan
 from .records import SPECIALIST_LEAD, Best, Candidate, Proposal
@@ -41,6 +43,7 @@ _RIGHT = """
 """
 # Of equals, as unmeasured kernels are, the first holds the cell.
 _ELITES = f"SELECT candidate FROM (SELECT candidate, max(fitness - candidate * 1e-15) {_RIGHT} GROUP BY cell)"
+_IS_REFERENCE = f"(mutator = '{reference.MUTATOR}' OR digest IN (?, ?))"
 
 
 class Store:
@@ -92,6 +95,7 @@ class Store:
                 yield
         except BaseException:
             self._recent.clear()
+            self._forget("corrections")
             raise
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -110,7 +114,7 @@ class Store:
     def set_task(self, task: TaskSpec) -> None:
         """All but its tensors, which never change."""
         self.set(task=asdict(replace(task, tensors={})))
-        vars(self).pop("task", None)
+        self._forget("task", "_reference_digests")
 
     @cached_property
     def task(self) -> TaskSpec:
@@ -124,12 +128,34 @@ class Store:
             return "running"
         return "finished" if self.get("finished") else "stopped"
 
+    def set_reference(self, source: str) -> None:
+        """The kernel file that stands for the reference in the search."""
+        self.set(reference=source_digest(source))
+        self._forget("_reference_digests")
+
+    def is_reference(self, candidate: int) -> bool:
+        """Whether it is the task's own Model: the search's seed, or the same file from the user or another run."""
+        query = f"SELECT 1 FROM candidates WHERE id = ? AND {_IS_REFERENCE}"
+        return bool(self._db.execute(query, [candidate, *self._reference_digests]).fetchone())
+
+    @cached_property
+    def _reference_digests(self) -> tuple[str, str]:
+        return self.get("reference", ""), source_digest(TaskSpec.from_dict(self.get("task")).as_kernel)
+
+    @cached_property
+    def corrections(self) -> Corrections:
+        """Candidates and strategies are read through them."""
+        return Corrections(self._db)
+
     def add_candidate(self, proposal: Proposal) -> Candidate:
         number = insert(self._db, "candidates", vars(proposal) | {"digest": source_digest(proposal.source)})
-        return self._remember(Candidate(number, proposal.mutator, proposal.parents, proposal.summary, proposal.genes))
+        candidate = Candidate(number, proposal.mutator, proposal.parents, proposal.summary, proposal.genes)
+        return self._remember(self.corrections.of_candidate(candidate))
 
-    def add_evaluation(self, candidate: int, evaluation: Evaluation, purpose: Purpose, seconds: float) -> None:
-        """`seconds` is how long the run has been going, over all resumes."""
+    def add_evaluation(self, candidate: int, evaluation: Evaluation, purpose: Purpose, seconds: float) -> Evaluation:
+        """Gives it as it was stored. `seconds` is how long the run has been going, over all resumes."""
+        if evaluation.timings and self.is_reference(candidate):
+            evaluation = reference.at_eager_speed(evaluation)
         cell = evaluation.cell if evaluation.fitness else None
         row = {
             "candidate": candidate,
@@ -139,8 +165,12 @@ class Store:
         }
         row |= {name: getattr(evaluation, name) for name in ("fitness", "hardware", "program")}
         insert(self._db, "evaluations", row | {"cell": cell})
-        if candidate in self._recent:
+        if purpose in ("again", "confirm"):
+            self._recent.clear()
+            self._forget("corrections")
+        elif candidate in self._recent:
             self._recent[candidate] = replace(self._recent[candidate], evaluation=evaluation)
+        return evaluation
 
     @property
     def seconds(self) -> float:
@@ -172,7 +202,7 @@ class Store:
         return dict(self._db.execute(query))
 
     def plan(self, candidates: Iterable[Candidate] = ()) -> Plan:
-        return Plan(self._db, candidates)
+        return Plan(self._db, candidates, self.corrections)
 
     def pending(self) -> list[Candidate]:
         return self._candidates("e.id IS NULL")
@@ -193,10 +223,11 @@ class Store:
             SELECT json_extract(t.value, '$.workload'), e.candidate,
                 max(json_extract(t.value, '$.speedup.eager.median'))
             FROM (SELECT candidate, result {_RIGHT} AND json_valid(result)) e, json_each(e.result, '$.timings') t
-            WHERE (SELECT mutator FROM candidates WHERE id = e.candidate) != 'reference' GROUP BY 1
+            WHERE NOT (SELECT {_IS_REFERENCE} FROM candidates WHERE id = e.candidate) GROUP BY 1
         """
         own = {timing.workload: timing.speedup["eager"].median for timing in best.evaluation.timings}
-        rows = self._db.execute(query, [self.get("hardware")]).fetchall() if len(own) > 1 else []
+        values = [self.get("hardware"), *self._reference_digests]
+        rows = self._db.execute(query, values).fetchall() if len(own) > 1 else []
         leads = [
             (workload, number)
             for workload, number, speedup in rows
@@ -230,6 +261,10 @@ class Store:
         query = "SELECT count(DISTINCT candidate) FROM evaluations WHERE purpose != 'duplicate'"
         return self._db.execute(query).fetchone()[0]
 
+    def _forget(self, *cached: str) -> None:
+        for name in cached:
+            vars(self).pop(name, None)
+
     def _remember(self, candidate: Candidate) -> Candidate:
         if len(self._recent) >= REMEMBERED:
             self._recent = dict(itertools.islice(self._recent.items(), REMEMBERED // 2, None))
@@ -239,7 +274,7 @@ class Store:
 
     def _candidates(self, where: str, *values: Any, order: str = "c.id") -> list[Candidate]:
         rows = self._db.execute(f"{_CANDIDATES} WHERE {where} ORDER BY {order}", values).fetchall()
-        return [
+        stored = (
             Candidate(
                 number,
                 mutator,
@@ -249,7 +284,8 @@ class Store:
                 result and Evaluation.from_dict(parsed(result)),
             )
             for number, mutator, parents, summary, genes, result in rows
-        ]
+        )
+        return list(map(self.corrections.of_candidate, stored))
 
 
 def _fields(record: Any) -> dict[str, Any]:

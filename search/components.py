@@ -33,20 +33,20 @@ class Components:
         rooflines = device.rooflines  # With no device there are none, and nothing to plan by or learn from.
         surrogate = Surrogate(store) if config.search.surrogate and rooflines else None
         per_sweep = config.search.settings_per_sweep if device.target.can_time else 1
-        tuner, self._plan = Tuner(store, cluster.search_space, surrogate, per_sweep), store.plan()
+        tuner, plan = Tuner(store, cluster.search_space, surrogate, per_sweep), store.plan()
         planner, recalled, self._lessons = None, [], None
         if config.search.plan_share and rooflines:
             situation = Situation(rooflines[0].operator, rooflines[0].limit, device.hardware, device.target.backend)
             self._lessons = Lessons(store, config.memory, situation, note)
             recalled = self._lessons.recall()
-            rules = RuleAuthor(store, self._plan, structures, Beliefs(rooflines, recalled), tuner, surrogate)
-            planner = Planner(store, self._plan, rules, config.search)
+            rules = RuleAuthor(store, plan, structures, Beliefs(rooflines, recalled), tuner, surrogate)
+            planner = Planner(store, plan, rules, config.search)
         mutators = {"synthesis": Synthesis(structures, store)}
         models: Sequence[str] = list(llm.models) if llm else []
         self.selection = Selection(store, config, structures.seeds(), tuner, mutators, models, planner, surrogate)
         self.llm_author = planner and llm and LlmAuthor(store, planner, self.selection.grid, llm, rooflines, recalled)
 
     def remember(self) -> None:
-        """Leave what the plan has shown in the memory."""
+        """Leave what the plan has shown in the memory, once the winner is confirmed."""
         if self._lessons:
-            self._lessons.leave(self._plan)
+            self._lessons.leave()

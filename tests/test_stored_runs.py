@@ -43,6 +43,13 @@ def test_it_opens_whole(run, version, cli):
         assert Task(store.task).model().weight.tolist() == [1] * 8
 
 
+def test_a_released_runs_reference_is_exactly_eager(tmp_path, cli):
+    with closing(sqlite3.connect(tmp_path / "store.sqlite")) as db:
+        db.executescript((Path(__file__).with_name("stored_runs") / "format_1.sql").read_text(encoding="utf-8"))
+        db.executescript("UPDATE candidates SET mutator = 'reference' WHERE id = 1")
+    assert cli("inspect", tmp_path, "candidates", "--json").json[0]["speedup"]["eager"] == 1
+
+
 def test_it_resumes(run, cli, monkeypatch):
     monkeypatch.setattr("kernelqd.search.run.open_cluster", StandIn)
     outcome = cli("resume", run, "budget.evaluations=14", "budget.calls=3", "llm.command=null", "search.plan_share=1")

@@ -1,10 +1,11 @@
 """What a run takes from the memory that runs share, and what it leaves there."""
 
+import math
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 
-from ...archive import Plan, Store
+from ...archive import Candidate, Store
 from ...archive.memory import Lesson, Memory, Situation
 from ...conf import MemoryConfig, UsageError
 
@@ -29,31 +30,43 @@ class Lessons:
                 self._give_up(error)
         return [(Lesson(**fields), weight) for fields, weight in self._store.get("recalled", [])]
 
-    def leave(self, plan: Plan) -> None:
+    def leave(self) -> None:
+        """For when the winner has been confirmed. Until then, any figure may be luck."""
         if not self._memory:
             return
         if self._store.get("id") is None:
             self._store.set(id=uuid.uuid4().hex)
         try:
-            self._memory.add(self._learned(plan))
+            self._memory.add(self._learned(), replacing=self._store.get("id"))
         except UsageError as error:
             self._give_up(error)
 
-    def _learned(self, plan: Plan) -> Iterator[Lesson]:
-        run, task = self._store.get("id"), self._store.task.name
+    def _learned(self) -> Iterator[Lesson]:
+        """By each candidate's latest figure. One above the winner's confirmed figure counts as that."""
+        store = self._store
+        run, task, plan, best = store.get("id"), store.task.name, store.plan(store.comparable()), store.best()
+        winner = best.candidate if best and best.is_confirmed else None
+        ceiling, fallen = winner.fitness if winner else math.inf, store.corrections.fallen
+
+        def is_doubtful(candidate: Candidate) -> bool:
+            """Timed once, on a busy machine, in a run where that has been seen to mislead."""
+            return bool(fallen and candidate.load_warning) and candidate.id not in fallen and candidate != winner
+
         for strategy in plan.strategies.values():
             evidence, move = plan.evidence[strategy.id], strategy.recipe.get("move")
             if not evidence.candidates:
                 continue
             first = evidence.candidates[0]
             if move and first.mutator == "synthesis" and first.fitness:  # The move alone, before any tuning.
-                name, text, reached = move, "", first.fitness
+                name, text, reached = move, "", first
             elif strategy.author == "llm" and (evidence.best or strategy.state == "closed"):
-                name, text, reached = "", f"{strategy.intent} {strategy.lesson}".strip(), evidence.measured
+                name, text, reached = "", f"{strategy.intent} {strategy.lesson}".strip(), evidence.best
             else:
                 continue
+            if reached and is_doubtful(reached):
+                continue
             outcome = {"move": name, "title": strategy.title, "text": text}
-            gain = reached and reached / first.genes["base"]
+            gain = reached and min(reached.fitness, ceiling) / min(first.genes["base"], ceiling)
             yield Lesson(run, strategy.id, task, **asdict(self._situation), **outcome, gain=gain)
 
     def _give_up(self, error: UsageError) -> None:
