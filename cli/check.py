@@ -7,11 +7,13 @@ from pathlib import Path
 
 from ..conf import UsageError, read_python
 from ..conf.compose import compose, key_of
+from ..conf.void import void_options
 from ..evaluators import Job
 from ..evaluators.cluster import open_cluster
 from ..tasks import read_task
 from .describe import as_json, print_evaluation, speedups
-from .terminal import console, print_json, say, stdout_to_stderr
+from .status import stage
+from .terminal import print_json, say, stdout_to_stderr
 
 
 def check(args: Namespace) -> int:
@@ -22,11 +24,16 @@ def check(args: Namespace) -> int:
             raise UsageError(f"{key} has no effect on a check, which takes {takes}.")
     spec = read_task(args.task, config.sizes, config.dtype).against(config.eval.against)
     source = read_python(Path(args.kernel), "kernel file")
-    with stdout_to_stderr(), console(stderr=True).status("Checking and timing", refresh_per_second=2):
+    stage("Loading PyTorch")
+    with stdout_to_stderr():
         from ..evaluators.backends import backend_of
 
-        config = replace(config, backend=config.backend or backend_of(source), cluster=config.cluster.with_one_device())
-        with contextlib.closing(open_cluster(spec, config, lambda text: say(text, "yellow"))) as cluster:
+        stage(f"Checking the task {spec.name}")
+        chosen = replace(config, backend=config.backend or backend_of(source), cluster=config.cluster.with_one_device())
+        with contextlib.closing(open_cluster(spec, chosen, lambda text: say(text, "yellow"))) as cluster:
+            for text in void_options(config, list(map(key_of, args.overrides)), cluster.device.times_on):
+                say(text, "yellow")
+            stage("Checking and timing the kernel and its baselines")
             evaluation = cluster.submit(Job(source, "confirm")).result()
     if args.json:
         print_json(as_json(evaluation))

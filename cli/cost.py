@@ -6,7 +6,8 @@ from typing import Any
 
 from ..archive import Store
 from ..archive.transcript import Spending
-from .describe import counted, dollars, elapsed, spending
+from ..search.heartbeat import elapsed
+from .describe import counted, dollars, spending
 from .terminal import print_json, print_table, say
 
 PURPOSES = {"mutate": "kernels", "judge": "diagnoses", "plan": "the plan", "evolve": "guidance"}

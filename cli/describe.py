@@ -20,11 +20,6 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
 
 
-def elapsed(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{rest} s" if not minutes else f"{minutes} min {rest} s" if minutes < 60 else f"{minutes / 60:.1f} h"
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
@@ -116,6 +111,9 @@ def print_result(store: Store) -> None:
             f"Nothing has been timed, so no kernel is known to be best. Candidate {best.candidate.id} is the first.",
             "bold",
         )
+    elif store.is_reference(best.candidate.id):
+        found = "was found" if best.is_confirmed else "has been found so far"
+        say(f"Nothing faster {found}: the best is the reference itself, {which}", "bold yellow")
     elif not best.is_confirmed:
         say(f"Best so far, not yet confirmed: {which}", "bold")
     elif best.evaluation.beats_pytorch:

@@ -8,10 +8,12 @@ from dataclasses import replace
 from ..archive import Call
 from ..conf import Config, RunError, UsageError
 from ..conf.compose import compose, key_of
+from ..conf.void import void_options
 from ..evaluators import Job
 from ..mutators.llm.models import Model
-from ..runtime.compiler import cache_folder
+from ..runtime.compiler import cache_folder, cache_limit
 from ..tasks import read_task
+from .status import stage
 from .terminal import say
 
 
@@ -21,6 +23,9 @@ def doctor(args: Namespace) -> int:
         if key.partition(".")[0] not in ("backend", "arch", "llm") and key not in ("cluster.gpus", "eval.confine"):
             takes = "backend, arch, cluster.gpus, eval.confine and llm options"
             raise UsageError(f"{key} has no effect on doctor, which takes {takes}.")
+    for text in void_options(config, list(map(key_of, args.overrides))):
+        say(text, "yellow")
+    stage("Loading PyTorch")
     import torch
 
     from ..evaluators.backends import backend_names, choose_targets
@@ -30,6 +35,7 @@ def doctor(args: Namespace) -> int:
     from ..evaluators.isolation.sandbox import missing_protections
     from ..mutators.llm.connection import connect
 
+    stage("Looking for devices and compilers")
     target = choose_targets(config.backend, config.arch, config.cluster.gpus)[0]
     built_for = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
     built_for = built_for if torch.version.hip or torch.version.cuda else "the CPU"
@@ -45,9 +51,10 @@ def doctor(args: Namespace) -> int:
     say(f"ncu          {shutil.which('ncu') or 'not found; with it, the best GPU kernels get Nsight Compute metrics'}")
     for name in backend_names():
         say(f"{name:<12} {_abilities(name, config)}{' (chosen)' * (name == target.backend)}")
-    say(f"cache        {cache_folder()}")
+    say(f"cache        {cache_folder()}, up to {cache_limit() / 2**30:g} GiB")
     for text in missing_protections() or ["files, network, signals and processes are all confined"]:
         say(f"containment  {text}")
+    stage("Trying the evaluator")
     spec = read_task("softmax", {"rows": 16, "cols": 64})
     one_device = replace(config, cluster=config.cluster.with_one_device())
     with contextlib.closing(open_cluster(spec, one_device, lambda _: None)) as cluster:  # Its warnings stand above.
@@ -56,11 +63,13 @@ def doctor(args: Namespace) -> int:
         if peaks := cluster.device.peaks:
             say(f"peaks        {peaks.flops / 1e9:.0f} GFLOP/s, {peaks.bandwidth[-1] / 1e9:.1f} GB/s from memory")
     say(f"evaluator    {'ok' if evaluation.fitness else f'{evaluation.status} {evaluation.reason}'}")
+    stage("Loading the models' clients")
     answers = [_try_model(model) for model in connect(config.llm).values()] if config.llm.enabled else []
     return 0 if evaluation.fitness and all(answers) else 1
 
 
 def _try_model(model: Model) -> bool:
+    stage(f"Waiting for {model.name}")
     try:
         call = model.send(Call("mutate", model.name, "Reply with the word ok."))
     except RunError as error:

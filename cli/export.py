@@ -9,7 +9,8 @@ from ..conf import UsageError
 from ..conf.compose import compose, key_of
 from ..evaluators import BASELINE_NAMES
 from ..export.writing import check_target, format_named, write
-from .terminal import console, plain, print_json, say, stdout_to_stderr
+from .status import stage
+from .terminal import print_json, say, stdout_to_stderr
 
 
 def export(args: Namespace) -> int:
@@ -17,17 +18,18 @@ def export(args: Namespace) -> int:
     for key in map(key_of, args.overrides):
         if key.partition(".")[0] != "cluster":
             raise UsageError(f"{key} has no effect on an export, which takes cluster options.")
-    status = console(stderr=True).status("Loading PyTorch", refresh_per_second=2)
-    with Store.open(Path(args.run)) as store, stdout_to_stderr(), status:
+    stage("Loading PyTorch")
+    with Store.open(Path(args.run)) as store, stdout_to_stderr():
         from ..export.selection import require_worthwhile, select
 
         (form := format_named(args.format)).require_fit(store.task)
         config = compose(args.overrides, store.config)
-        stage, note = (lambda text: status.update(plain(text))), (lambda text: say(text, "yellow"))
-        bundle = select(store, config, args.name, args.candidate, stage, note)
+        stage("Checking the task")
+        bundle = select(store, config, args.name, args.candidate, stage, lambda text: say(text, "yellow"))
         if args.candidate is None:
             require_worthwhile(bundle, "--candidate {}")
         bundle = replace(bundle, any_size=bundle.any_size or args.any_size)
+        stage("Writing the export")
         write(bundle, folder, args.format, args.overwrite)
     served = {label: (kernel := bundle.kernel_for(label)) and kernel.candidate for label in bundle.workloads}
     if args.json:

@@ -6,9 +6,11 @@ from pathlib import Path
 from ..archive import Store
 from ..archive.sweep import Sweep
 from ..conf import UsageError, nearest
+from ..search.heartbeat import elapsed
+from . import status
 from .candidates import print_candidate, print_candidates, print_elites, print_list
 from .cost import print_cost, totals
-from .describe import command_line, elapsed, print_result, spending
+from .describe import command_line, print_result, spending
 from .failures import print_failures
 from .heat import CELLS, HeatMap, draw, print_grid
 from .plan import print_plan
@@ -29,6 +31,7 @@ LEADERS = 5  # The elites that a summary lists.
 
 
 def inspect(args: Namespace) -> int:
+    status.stage("Reading the run")
     folder, what = Path(args.run).expanduser(), args.what
     if sweep := Sweep.open(folder):
         if what:

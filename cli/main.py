@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from ..conf import RunError, UsageError
 from ..export.writing import FORMATS
+from . import status
 from .errors import INTERRUPTED, report
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
@@ -92,7 +93,8 @@ def run(argv: Sequence[str]) -> int:
         top.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         module = "search" if args.command == "resume" else args.command
-        return getattr(importlib.import_module(f".{module}", __package__), args.command)(args)
+        with status.shown("Starting"):
+            return getattr(importlib.import_module(f".{module}", __package__), args.command)(args)
     except BrokenPipeError:
         return 0
     except (UsageError, RunError, sqlite3.DatabaseError, OSError) as error:
@@ -116,10 +118,10 @@ def main() -> NoReturn:
 def exit_after(command: Callable[[], int]) -> NoReturn:
     for number in _STOPS:
         signal.signal(number, _interrupt)
-    status = command()
+    exit_status = command()
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
         except BrokenPipeError:
             continue
-    os._exit(status)  # All is stored and every child has ended; a thread inside PyTorch or a request cannot be joined.
+    os._exit(exit_status)  # All is stored and every child has ended; a thread in PyTorch or a request can't be joined.

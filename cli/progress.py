@@ -1,12 +1,9 @@
-"""A search as it goes: a status line on a terminal, and one plain line for each evaluation elsewhere."""
+"""A search as it goes: a line for each evaluation, and off a terminal one for each stage."""
 
-from typing import TYPE_CHECKING, Self
-
-from rich.live import Live
-from rich.spinner import Spinner
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from ..archive import Candidate
+from . import status
 from .describe import speedups, spending
 from .terminal import console, plain
 
@@ -18,17 +15,6 @@ if TYPE_CHECKING:
 class Progress:
     def __init__(self) -> None:
         self._console = console()
-        self._spinner = Spinner("dots")
-        # Drawing takes a core for a moment, so it is done seldom.
-        self._live = Live(self._spinner, console=self._console, refresh_per_second=2, transient=True)
-
-    def __enter__(self) -> Self:
-        if self._console.is_terminal:
-            self._live.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._live.stop()
 
     def say(self, text: str) -> None:
         self._console.print(plain(text))
@@ -37,7 +23,7 @@ class Progress:
         self._console.print(plain(text), style="yellow")
 
     def stage(self, text: str) -> None:
-        self._spinner.update(text=Text(plain(text)))
+        status.stage(text)
         if not self._console.is_terminal:
             self.say(text)
 
@@ -51,13 +37,12 @@ class Progress:
         else:
             outcome = f"  {evaluation.status}: {' '.join(evaluation.reason.split())[:160]}"
         line = plain(f"{candidate.id:4} {candidate.mutator:<11} {outcome}".rstrip())
-        if not self._console.is_terminal:
+        if self._console.is_terminal:
+            style = None if took_cell else "dim"
+            self._console.print(line, style=style, soft_wrap=False, no_wrap=True, overflow="ellipsis")
+        else:
             print(line, flush=True)
-            return
-        style = None if took_cell else "dim"
-        self._console.print(line, style=style, soft_wrap=False, no_wrap=True, overflow="ellipsis")
         best = next((speedups(elite.evaluation) for elite in grid.elites() if elite.evaluation), "") or "none"
         total = f"/{budget.limits.evaluations}" if budget.limits.evaluations else ""
-        status = f"{budget.evaluations}{total} evaluations, {budget.seconds:.0f} s, {len(grid)} cells, best {best}"
         calls = f", {spending(budget.spending)}" if budget.spending.calls else ""
-        self._spinner.update(text=Text(status + calls))
+        status.detail(f"{budget.evaluations}{total} evaluations, {len(grid)} cells, best {best}{calls}")

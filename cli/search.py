@@ -3,6 +3,7 @@
 import contextlib
 import sqlite3
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from . import sweep
 from .describe import command_line, print_result, spending
 from .errors import INTERRUPTED, report
 from .progress import Progress
+from .status import stage
 from .terminal import say
 
 # What a run's evaluations mean depends on these, so they hold for its whole life.
@@ -29,7 +31,8 @@ def search(args: Namespace) -> int:
     config = compose(args.overrides)
     if not config.task:
         raise UsageError("Name a task: task=softmax, or task=my_layer.py. `kernelqd tasks` lists the built-in ones.")
-    return _run(read_task(config.task, config.sizes, config.dtype), config, None)
+    stage("Reading the task")
+    return _run(read_task(config.task, config.sizes, config.dtype), config, args.overrides, None)
 
 
 def resume(args: Namespace) -> int:
@@ -38,31 +41,33 @@ def resume(args: Namespace) -> int:
             raise UsageError(f"{key} cannot change within a run. Start a new one with start_from=[{args.run}].")
     if found := Sweep.open(Path(args.run)):
         return sweep.resume(found, args.overrides)
+    stage("Reading the run")
     with Store.open(Path(args.run), to_write=True) as store:
         say(f"Resuming {store.folder} after {store.count_evaluated()} evaluations, with the task as it was stored.")
-        return _run(store.task, compose(args.overrides, store.config), store)
+        return _run(store.task, compose(args.overrides, store.config), args.overrides, store)
 
 
-def _run(spec: TaskSpec, config: Config, store: Store | None) -> int:
+def _run(spec: TaskSpec, config: Config, overrides: Sequence[str], store: Store | None) -> int:
     """The result comes before the clean-up, which a cluster that does not answer can hold up."""
-    status = 0
+    status, progress = 0, Progress()
     with contextlib.ExitStack() as stack:
-        with Progress() as progress:
-            progress.stage("Loading PyTorch")
-            with frozen_after():
-                from ..search.run import Run
+        progress.stage("Loading PyTorch")
+        with frozen_after():
+            from ..search.run import Run
 
-            run = stack.enter_context(contextlib.closing(Run(spec, config, progress, store)))
-            stack.enter_context(run.store)
-            try:
-                progress.say(f"Run folder: {run.store.folder}. {_terms(config)}")
-                run.search()
-            except KeyboardInterrupt:
-                status = INTERRUPTED
-            except BrokenPipeError:
-                raise
-            except (RunError, sqlite3.OperationalError, OSError) as error:
-                status = report(error)
+        given = list(map(key_of, overrides))
+        run = stack.enter_context(contextlib.closing(Run(spec, config, progress, store, given)))
+        stack.enter_context(run.store)
+        try:
+            progress.say(f"Run folder: {run.store.folder}. {_terms(config)}")
+            run.search()
+        except KeyboardInterrupt:
+            status = INTERRUPTED
+        except BrokenPipeError:
+            raise
+        except (RunError, sqlite3.OperationalError, OSError) as error:
+            status = report(error)
+        stack.callback(stage, "Closing")
         return _conclude(run.store, status)
 
 

@@ -19,12 +19,14 @@ from ..archive.sweep import Member, Sweep
 from ..conf import Config, UsageError
 from ..conf.compose import compose, key_of
 from ..conf.sweep import expand
+from ..conf.void import void_options
 from ..evaluators.isolation.process_group import ProcessGroup
 from ..tasks import read_task
 from ..tasks.folders import tasks_in
 from .describe import command_line
 from .errors import INTERRUPTED
 from .standings import Standing, print_standings
+from .status import detail, stage
 from .sweep_run import RunFailure
 from .terminal import say
 
@@ -58,9 +60,12 @@ def _go_on(sweep: Sweep, overrides: Sequence[str]) -> int:
     say(f"Sweep folder: {sweep.folder}, with {len(sweep.members)} runs. Each prints to its own {LOG}.")
     status = 0
     try:
+        stage("Preparing the runs")
         configs = [(member, _prepare(sweep, member, overrides)) for member in sweep.members]
         sweep.save()
         if to_do := [(member, config) for member, config in configs if config]:
+            _print_void_options(to_do, overrides)
+            stage("Searching")
             with contextlib.ExitStack() as stack:
                 _run_all(sweep, [member for member, _ in to_do], _open_pool(to_do[0][1], stack))
     except KeyboardInterrupt:
@@ -70,6 +75,14 @@ def _go_on(sweep: Sweep, overrides: Sequence[str]) -> int:
     if any(each.state != "finished" for each in standings):
         say(f"\nNext:\n  {command_line('resume', sweep.folder)}")
     return status or (0 if any(each.is_right for each in standings) else 1)
+
+
+def _print_void_options(runs: Sequence[tuple[Member, Config]], overrides: Sequence[str]) -> None:
+    """Those that are void in every run. A run's log has its own."""
+    first, *others = [void_options(config, [*map(key_of, [*run.overrides, *overrides])]) for run, config in runs]
+    for text in first:
+        if all(text in texts for texts in others):
+            say(text, "yellow")
 
 
 def _prepare(sweep: Sweep, member: Member, overrides: Sequence[str]) -> Config | None:
@@ -122,6 +135,8 @@ def _run_all(sweep: Sweep, members: Sequence[Member], room: Callable[[], int]) -
                     member = waiting.popleft()
                     process, pipe = _launch(sweep.folder / member.folder, group)
                     running[process] = member, pipe
+                labels = ", ".join(member.label or member.folder for member, _ in running.values())
+                detail(f"{len(members) - len(waiting) - len(running)} of {len(members)} runs done; now {labels}")
                 time.sleep(0.2)
                 for process in [each for each in running if each.poll() is not None]:
                     member, pipe = running.pop(process)

@@ -5,7 +5,6 @@ import os
 import sys
 from dataclasses import asdict, dataclass
 
-from ..evaluators.cluster.wait_limit import NoDevice
 from . import errors
 from .main import exit_after, run
 
@@ -19,7 +18,9 @@ class RunFailure:
 def _resume(folder: str, pipe: str) -> int:
     status = run(["resume", folder])
     for error in errors.reported[-1:]:
-        failure = RunFailure(errors.in_words(error)[:4000], isinstance(error, NoDevice))
+        from ..evaluators.cluster.wait_limit import NoDevice  # It imports PyTorch.
+
+        failure = RunFailure(str(error)[:4000], isinstance(error, NoDevice))
         os.write(int(pipe), json.dumps(asdict(failure)).encode())
     return status
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from ..archive import Call, Candidate, Proposal, Store
 from ..archive.grid import Grid
+from ..conf import RunError
 from ..evaluators import Evaluation, Job, SettingResult, Sweep
 from ..evaluators.cluster import Cluster
 from ..mutators.llm.order import Order
@@ -17,6 +18,7 @@ from ..mutators.tuner import SweepProposal
 from .budget import Budget
 from .calls import Calls
 from .finalists import finalists
+from .reference_check import ReferenceCheck
 from .selection import Selection
 
 EXHAUSTED = "every structure and setting of the elites has been tried"
@@ -40,9 +42,11 @@ class Loop:
         budget: Budget,
         calls: Calls | None,
         listener: Listener,
+        reference: ReferenceCheck | None = None,
     ) -> None:
         self._store, self._cluster, self._selection = store, cluster, selection
         self._budget, self._calls, self._listener = budget, calls, listener
+        self._reference, self._has_warned_of_load = reference, False
         self._waiting = deque(store.pending())
         self._evaluating: dict[Future[Any], Candidate | SweepProposal] = {}  # A sweep stands for its best setting.
         self._orders: deque[Order | Call] = deque()  # Decided on, and waiting for room or money.
@@ -77,6 +81,9 @@ class Loop:
             yield
         for candidate, took_cell in self._news:
             self._listener.evaluated(candidate, took_cell, self._selection.grid, self._budget)
+            if candidate.load_warning and not self._has_warned_of_load:
+                self._listener.note(candidate.load_warning)
+                self._has_warned_of_load = True
         self._news.clear()
 
     def _take_in(self, future: Future[Any]) -> BaseException | None:
@@ -86,9 +93,18 @@ class Loop:
         elif not future.exception():
             if isinstance(done := self._evaluating.pop(future), SweepProposal):
                 self._swept(done, future.result())
-            else:
-                self._evaluated(done, future.result())
+                return None
+            try:
+                if not (evaluation := future.result()).fitness and not evaluation.twin:
+                    self._require_reference()
+            except RunError as error:
+                return error  # The candidate stays pending, for a resume.
+            self._evaluated(done, evaluation)
         return future.exception()
+
+    def _require_reference(self) -> None:
+        if self._reference:
+            self._reference.require()
 
     def _go_on(self) -> None:
         while self._replies:
@@ -115,6 +131,7 @@ class Loop:
         if calls and calls.has_room and self._orders:
             first = self._orders[0]
             self._orders[0] = call = first if isinstance(first, Call) else calls.llm.ask(first)
+            self._require_reference()
             return calls.start(call) and bool(self._orders.popleft())
         busy = self._busy()
         chosen = self._selection.ask_for_owed(busy) if has_room else None
@@ -167,7 +184,9 @@ class Loop:
         job = Job(
             self._store.source(candidate.id), "search", self._selection.grid.thresholds(), candidate.mutator != "tuner"
         )
-        self._evaluating[self._cluster.submit(job, find_duplicate)] = candidate
+        self._evaluating[future := self._cluster.submit(job, find_duplicate)] = candidate
+        if self._reference and self._store.is_reference(candidate.id):
+            self._reference.watch(future)
 
     def _swept(self, sweep: SweepProposal, results: list[SettingResult]) -> None:
         self._selection.tuner.finish(sweep, results)
@@ -179,7 +198,7 @@ class Loop:
 
     def _evaluated(self, candidate: Candidate, evaluation: Evaluation) -> None:
         purpose = "duplicate" if evaluation.twin else "search"
-        self._store.add_evaluation(candidate.id, evaluation, purpose, self._budget.seconds)
+        evaluation = self._store.add_evaluation(candidate.id, evaluation, purpose, self._budget.seconds)
         self._budget.evaluations += not evaluation.twin
         candidate, self._is_settled = replace(candidate, evaluation=evaluation), False
         self._news.append((candidate, self._tell(candidate)))

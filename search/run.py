@@ -3,14 +3,15 @@
 import contextlib
 import gc
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from ..archive import Proposal, Store, Variant
+from ..archive import Proposal, Store, Variant, reference
 from ..archive.folder import new_folder, require_free, write_whole
 from ..conf import Config, UsageError, read_python
 from ..conf.compose import to_yaml
+from ..conf.void import void_options
 from ..evaluators.backends import load_backend
 from ..evaluators.cluster import open_cluster
 from ..evaluators.host.evaluator import TF32_TOLERANCE, least_tolerance
@@ -28,6 +29,7 @@ from .components import Components
 from .confirmation import confirm, measure_again
 from .gc_freeze import frozen_after
 from .loop import Listener, Loop
+from .reference_check import ReferenceCheck
 
 INHERITED_VARIANTS = 2
 
@@ -35,16 +37,27 @@ INHERITED_VARIANTS = 2
 class Run:
     """Making one checks the task, the machine and the options. A new run's folder appears only if all are sound."""
 
-    def __init__(self, spec: TaskSpec, config: Config, listener: Listener, store: Store | None = None) -> None:
+    def __init__(
+        self,
+        spec: TaskSpec,
+        config: Config,
+        listener: Listener,
+        store: Store | None = None,
+        given: Collection[str] = (),
+    ) -> None:
+        """`given` has the keys of the options that the user has named."""
         self._listener = listener
         folder = Path(config.run_dir).expanduser() if config.run_dir else None
         if folder and not store:
             require_free(folder)
-        self._starts = [start for path in config.start_from for start in _starting_points(Path(path).expanduser())]
+        paths = [Path(path).expanduser() for path in config.start_from]
+        self._starts = [start for path in paths for start in _starting_points(path, spec)]
         self._guidance = _inherited_guidance(Path(source).expanduser()) if (source := config.llm.prompts_from) else []
+        if config.llm.endpoints:
+            listener.stage("Loading litellm")
         self._models = _models(config)
-        for text in _void_options(config):
-            listener.note(text)
+        if config.llm.price and self._models and all(model.has_listed_price for model in self._models.values()):
+            listener.note("llm.price has no effect where litellm knows every model's price.")
         self._spec = spec = spec.against(config.eval.against)
         listener.stage(f"Checking the task {spec.name}")
         self._cluster = open_cluster(spec, config, listener.note)
@@ -52,6 +65,8 @@ class Run:
             self._config = replace(config, backend=self._cluster.device.target.backend)
             if not self._cluster.device.target.can_time:
                 _go_without_timing(store, listener)
+            for text in void_options(config, given, self._cluster.device.times_on):
+                listener.note(text)
             self.store = store or Store.create(folder or new_folder(spec.name), self._config, spec)
         except BaseException:
             self._cluster.close()
@@ -77,7 +92,6 @@ class Run:
             store.set(config=asdict(taken_in), finished=None)
             store.set_task(self._spec)
         write_whole(store.folder / "config.yaml", to_yaml(config))
-        self._settle_hardware(budget)
 
         listener.stage("Tracing the reference")
         task = Task(store.task)
@@ -87,11 +101,16 @@ class Run:
         if structures.obstacle:
             hint = "" if self._models else " Only an LLM can improve on it: set llm.model."
             listener.note(f"The search starts from the reference itself, since {structures.obstacle}.{hint}")
+        source = next(seed.source for seed in structures.seeds() if seed.mutator == reference.MUTATOR)
+        store.set_reference(source)
+        self._settle_hardware(budget, check := ReferenceCheck(cluster, source))
+
+        listener.stage("Preparing the search")
         llm = Llm(self._models, config.llm, self._setting(task), store, config.seed) if self._models else None
         with frozen_after():
             components = Components(store, config, cluster, structures, llm, listener.note)
             calls = llm and Calls(llm, components.llm_author, config.llm.concurrency, store, budget)
-            loop = Loop(store, cluster, components.selection, budget, calls, listener)
+            loop = Loop(store, cluster, components.selection, budget, calls, listener, check)
 
         listener.stage("Searching")
         try:
@@ -99,13 +118,13 @@ class Run:
         finally:
             with contextlib.suppress(sqlite3.OperationalError):  # On a full disk, the first error says it all.
                 store.set(seconds=budget.seconds)
-                components.remember()
-        confirm(store, cluster, budget, listener)
+        confirm(store, cluster, budget, check, listener)
+        components.remember()
         if best := store.best():
             write_whole(store.folder / "best.py", store.source(best.candidate.id))
         store.set(finished=ending)
 
-    def _settle_hardware(self, budget: Budget) -> None:
+    def _settle_hardware(self, budget: Budget, check: ReferenceCheck) -> None:
         """Times from different hardware never compete for a cell."""
         store, hardware = self.store, self._cluster.device.hardware
         if store.get("hardware", hardware) != hardware:
@@ -116,7 +135,8 @@ class Run:
             ]
             which = f"{len(untimed)} unmeasured candidates are evaluated" if untimed else "elites are measured"
             self._listener.note(f"The run was on {store.get('hardware')}, so its {which} again.")
-            measure_again(untimed or store.elites(), store, self._cluster, budget)
+            self._listener.stage("Measuring on this hardware")
+            measure_again(untimed or store.elites(), store, self._cluster, budget, check)
         store.set(hardware=hardware)
 
     def _setting(self, task: Task) -> Setting:
@@ -124,13 +144,6 @@ class Run:
         backend = load_backend(target)
         machine = self._cluster.device.description, backend.guidance(), backend.kind, target.can_time
         return Setting(spec.text, spec.helpers, spec.dtype, task.instructions, *machine)
-
-
-def _void_options(config: Config) -> Iterator[str]:
-    if not config.search.plan_share and config.memory.enabled and config.memory.file:
-        yield "memory.file has no effect with search.plan_share=0: only the planner uses the memory."
-    if config.llm.temperature is not None and config.llm.command and not config.llm.endpoints:
-        yield "llm.temperature has no effect with llm.command. Pass it to the command instead."
 
 
 def _go_without_timing(store: Store | None, listener: Listener) -> None:
@@ -158,10 +171,13 @@ def _inherited_guidance(folder: Path) -> list[Variant]:
     return [Variant(None, f"variant {old.id} of {folder.name}", old.sections) for old in ranked[:INHERITED_VARIANTS]]
 
 
-def _starting_points(path: Path) -> Iterator[Proposal]:
+def _starting_points(path: Path, spec: TaskSpec) -> Iterator[Proposal]:
+    """Another run's reference is left out if the task is the same, at any sizes: this run has its own."""
     if not path.is_dir():
         yield Proposal(read_python(path, "kernel file"), "start", summary=path.name)
         return
     with Store.open(path) as other:
         for elite in other.elites():
+            if other.is_reference(elite.id) and other.get("task")["source"] == spec.source:
+                continue
             yield Proposal(other.source(elite.id), "start", summary=f"candidate {elite.id} of {path.name}")

@@ -11,10 +11,14 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ..conf import RunError, UsageError
+from .errors import explained
+from .heartbeat import Heartbeat
 
 T = TypeVar("T")
 Say = Callable[[str], None]
@@ -22,25 +26,63 @@ Say = Callable[[str], None]
 LONGEST_STOP = 5.0  # Seconds.
 
 
+@dataclass(frozen=True)
+class Reporter:
+    """How the work tells its caller something. A stage is said again for as long as nothing else is."""
+
+    note: Say
+    stage: Say
+
+
 def call_in_subprocess(work: Callable[..., T], *arguments: Any, say: Say, threads: int) -> T:
-    """`work(say, *arguments)`, which ends when this process does. Ctrl-C interrupts both."""
+    """`work(reporter, *arguments)`, which ends when this process does. Ctrl-C interrupts both.
+
+    Whatever else goes wrong, here or there, is raised as a UsageError or a RunError.
+    """
+    try:
+        with Heartbeat(say, "Loading PyTorch") as heartbeat:
+            kind, value = _call(pickle.dumps((work, arguments)), say, heartbeat, threads)
+    except RunError:
+        raise
+    except Exception as error:
+        raise explained(error) from error
+    if kind == "raise":
+        raise value
+    return value
+
+
+def _call(request: bytes, say: Say, heartbeat: Heartbeat, threads: int) -> tuple[str, Any]:
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
     environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True) as child:
         assert child.stdin and child.stdout
         try:
-            pickle.dump((work, arguments), child.stdin)
-            child.stdin.flush()
-            while (message := pickle.load(child.stdout))[0] == "say":
+            with contextlib.suppress(BrokenPipeError):  # It has ended, and reading will say how.
+                child.stdin.write(request)
+                child.stdin.flush()
+            while (message := pickle.load(child.stdout))[0] in ("note", "stage"):
+                if message[0] == "stage":
+                    heartbeat.stage(message[1])
+                heartbeat.postpone()
                 say(message[1])
-        except (EOFError, BrokenPipeError):
-            raise RunError(f"The search's process ended with status {child.wait()}.") from None
+            return message
+        except (EOFError, pickle.UnpicklingError):
+            pass
         finally:
             with contextlib.suppress(BrokenPipeError):
                 child.stdin.close()
-    if message[0] == "raise":
-        raise message[1]
-    return message[1]
+    status = child.returncode
+    how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
+    raise RunError(f"The search's process {how}.")
+
+
+def _for_the_caller(error: BaseException) -> UsageError | RunError:
+    """Of exactly these types, which any process can unpickle."""
+    told = explained(error)
+    plain = (UsageError if isinstance(told, UsageError) else RunError)(str(told))
+    if told is not error:
+        plain.add_note("".join(["In the search's process:\n", *traceback.format_exception(error)]).rstrip())
+    return plain
 
 
 def _serve() -> None:
@@ -48,8 +90,9 @@ def _serve() -> None:
     os.dup2(2, 1)  # A task may print.
 
     def send(kind: str, value: Any) -> None:
+        message = pickle.dumps((kind, value))
         with lock:
-            pickle.dump((kind, value), line)
+            line.write(message)
             line.flush()
 
     def stop_with_the_parent() -> None:
@@ -57,16 +100,17 @@ def _serve() -> None:
         os.kill(os.getpid(), signal.SIGINT)
         threading.Timer(LONGEST_STOP, os._exit, [1]).start()
 
-    work, arguments = pickle.load(sys.stdin.buffer)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=stop_with_the_parent, daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):
         try:
-            outcome = "return", work(lambda text: send("say", text), *arguments)
-        except (UsageError, RunError, OSError) as error:
-            outcome = "raise", error
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        send(*outcome)
+            work, arguments = pickle.load(sys.stdin.buffer)
+            threading.Thread(target=stop_with_the_parent, daemon=True).start()
+            result = work(Reporter(lambda text: send("note", text), lambda text: send("stage", text)), *arguments)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            send("return", result)
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - it is raised again in the caller's process
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            send("raise", _for_the_caller(error))
     os._exit(0)  # A thread inside PyTorch or a request cannot be joined.
 
 

@@ -6,6 +6,7 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from kernelqd.conf import Config, UsageError
 from kernelqd.conf.compose import compose, to_yaml
+from kernelqd.conf.void import void_options
 
 
 def test_the_presets_agree_with_the_schema():
@@ -99,3 +100,24 @@ def test_a_resume_can_leave_its_cluster():
     on_ray = compose(["cluster=ray", "cluster.address=head:6379"])
     assert compose(["cluster.address=other:1"], on_ray).cluster.address == "other:1"
     assert compose(["cluster=local"], on_ray).cluster == compose([]).cluster
+
+
+@pytest.mark.parametrize(
+    ("options", "device", "void"),
+    [
+        ("budget=quick", "none", ""),
+        ("search.plan_share=0 memory.enabled=true memory.file=m", "cpu", "memory.enabled memory.file"),
+        ("memory.enabled=false memory.file=m", "cpu", "memory.file"),
+        ("llm.judge=false budget.usd=1 llm.command=null llm.context=null", "cpu", "llm.judge budget.usd"),
+        ("llm.command=cat llm.temperature=1 llm.timeout=5", "cpu", "llm.temperature"),
+        ("llm.command=cat llm.model=a llm.temperature=1", "cpu", ""),
+        ("llm.models=[a@http://127.0.0.1:1] llm.api_base=http://127.0.0.1:2", "cpu", "llm.api_base"),
+        ("search.islands=1 search.migrate_every=3", "gpu", "search.migrate_every"),
+        ("eval.nsight=false cluster.devices=2", "cpu", "eval.nsight cluster.devices"),
+        ("eval.nsight=false cluster.devices=2", "gpu", ""),
+        ("search.surrogate=false eval.baselines=[eager]", "none", "search.surrogate eval.baselines"),
+    ],
+)
+def test_an_option_that_the_rest_make_void_is_named(options, device, void):
+    given = [option.partition("=")[0] for option in options.split()]
+    assert [text.split()[0] for text in void_options(compose(options.split()), given, device)] == void.split()

@@ -115,6 +115,18 @@ def test_a_wrong_key_or_name_stops_at_once_and_no_key_is_repeated(failure):
     assert KEY not in str(error.value)
 
 
+def test_a_refused_or_missing_key_is_named_and_is_no_outage(pauses, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN", raising=False)
+    with FakeLlm(Failure(401, "Invalid API key")) as server:
+        with pytest.raises(RunError, match=r"refused: .*Authentication.*Invalid API key"):
+            send(pauses(model_at(server.url)))
+        (keyless,) = connect(LlmConfig(model="anthropic/local", api_base=server.url)).values()
+        with pytest.raises(RunError, match=r"(?i)refused: .*missing.*api key"):
+            send(pauses(keyless))
+    assert (len(server.requests), pauses.noted) == (1, [])
+
+
 def test_a_refused_parameter_is_dropped_for_good():
     def picky(request):
         return Failure(400, "Unsupported value: 'temperature'") if "temperature" in request else "ok"

@@ -12,6 +12,7 @@ from ...archive.sweep import Sweep
 from ...conf import UsageError
 from ..describe import counted
 from ..standings import Standing
+from ..status import stage
 from ..terminal import print_json, say
 from .page import Page, is_report
 
@@ -25,7 +26,9 @@ def report(args: Namespace) -> int:
     file = _destination(args.to, folders[0])
     page = Page(len(members))
     for folder, label, error in members:
+        stage(f"Reading {label}")
         page.add(folder, Standing.at(folder, label, error))
+    stage("Writing the report")
     html = page.render().encode()
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

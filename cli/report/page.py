@@ -16,10 +16,11 @@ from markupsafe import Markup
 from ...archive import Store
 from ...conf import RunError, UsageError
 from ...export.writing import importable
+from ...search.heartbeat import elapsed
 from .. import describe, failures, standings
 from ..candidates import diff
 from ..cost import PURPOSES
-from ..describe import counted, dollars, duration, elapsed
+from ..describe import counted, dollars, duration
 from ..heat import CELLS
 from ..plan import MOST_STRATEGIES, worth_showing
 from ..standings import Standing

@@ -27,6 +27,11 @@ class DeviceInfo:
     rooflines: list[Roofline] = field(default_factory=list)  # One for each workload, where kernels can be timed.
     peaks: Peaks | None = None
 
+    @property
+    def times_on(self) -> str:
+        """The kind of hardware that kernels are timed on, or "none"."""
+        return self.target.kind if self.target.can_time else "none"
+
 
 class Cluster(Protocol):
     """A future fails only for a fault of the machines, never for one of the kernel."""

@@ -39,8 +39,8 @@ class Hosted(Model):
             ) from None
         facts = litellm.model_cost.get(route) or litellm.model_cost.get(route.partition("/")[2]) or {}
         price = [1e6 * (facts.get(f"{side}_cost_per_token") or 0) for side in ("input", "output")]
-        self._is_listed = "input_cost_per_token" in facts and (any(price) or config.price is None)
-        super().__init__(name, config, facts.get("max_input_tokens"), price if self._is_listed else None)
+        is_listed = "input_cost_per_token" in facts and (any(price) or config.price is None)
+        super().__init__(name, config, facts.get("max_input_tokens"), price if is_listed else None)
         needs_none = server and provider == "openai" and not os.environ.get("OPENAI_API_KEY")
         options = {
             "api_base": server,
@@ -73,7 +73,7 @@ class Hosted(Model):
         )
         prompt_tokens, reply_tokens = tokens
         usd = self.cost(prompt_tokens, reply_tokens)
-        if self._is_listed and is_counted:  # litellm also knows the discounts for cached prompts.
+        if self.has_listed_price and is_counted:  # litellm also knows the discounts for cached prompts.
             with contextlib.suppress(Exception):  # It raises plain Exception for what it cannot work out.
                 usd = self._litellm.completion_cost(response, model=options["model"])
         is_cut = bool(choice and choice.finish_reason == "length")

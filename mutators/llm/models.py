@@ -30,6 +30,7 @@ class Model(ABC):
     def __init__(self, name: str, config: LlmConfig, context: int | None, price: list[float] | None) -> None:
         self.name, self._config = name, config
         self.price = price if price is not None else config.price  # Dollars for a million tokens in, and out.
+        self.has_listed_price = price is not None
         context = config.context or context or DEFAULT_CONTEXT
         self.room = context - min(
             config.max_tokens or 8192, context // (2 if config.max_tokens else 3)
