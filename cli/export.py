@@ -20,9 +20,10 @@ def export(args: Namespace) -> int:
             raise UsageError(f"{key} has no effect on an export, which takes cluster options.")
     stage("Loading PyTorch")
     with Store.open(Path(args.run)) as store, stdout_to_stderr():
-        from ..export.selection import require_worthwhile, select
+        from ..export.selection import require_kernel, require_worthwhile, select
 
         (form := format_named(args.format)).require_fit(store.task)
+        require_kernel(store, args.candidate)
         config = compose(args.overrides, store.config)
         stage("Checking the task")
         bundle = select(store, config, args.name, args.candidate, stage, lambda text: say(text, "yellow"))

@@ -6,7 +6,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from ..runtime.compiler import cache_folder, publish
+from ..runtime.compiler import publish_module
 from .bundle import Bundle
 from .package import TRAINED, module_files
 
@@ -24,11 +24,7 @@ def new_model(name: str, files: dict[str, bytes]) -> Any:
 
 def _import_files(name: str, files: dict[str, bytes]) -> ModuleType:
     """Through the cache, since Triton reads its kernels from their files."""
-    folder = cache_folder() / "modules" / name
-    for path, content in files.items():
-        if not (folder / path).is_file():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            publish(content, folder / path)
+    folder = publish_module(name, files)
     if name not in sys.modules:
         found = importlib.util.spec_from_file_location(name, folder / "__init__.py")
         assert found and found.loader

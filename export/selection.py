@@ -15,6 +15,7 @@ from .routes import any_model, draws_numbers, free_shapes, reads_mode, route_wit
 
 LEAST_GAIN = 1.02
 NOT_MEASURED = "Its speed has not been measured: it was built and checked without a GPU, and has never run on one."
+IS_REFERENCE = "It is the reference itself, and so no faster than PyTorch."
 NOT_FASTER = "It is not faster than PyTorch, with the checks that an export makes of each call."
 
 
@@ -34,7 +35,8 @@ def select(store: Store, config: Config, name: str, asked: int | None, stage: No
                 raise RunError(f"Candidate {candidate.id} failed its check: {evaluation.status}. {evaluation.reason}")
     task = Task(spec)
     workloads = task.workloads(for_gpu=bool(target.arch))
-    chosen = {task.label: kernels[0] if asked else _fastest(kernels, task.label) for task in workloads}
+    own = [kernel for kernel in kernels if not store.is_reference(kernel.candidate)]
+    chosen = {task.label: kernels[0] if asked else _fastest(own, task.label) for task in workloads}
     used = [kernel for kernel in kernels if kernel is kernels[0] or kernel in chosen.values()]
     made = ", ".join(f"{kernel.candidate} ({store.candidate(kernel.candidate).mutator})" for kernel in used)
     noun = "candidates" if len(used) > 1 else "candidate"
@@ -50,7 +52,13 @@ def select(store: Store, config: Config, name: str, asked: int | None, stage: No
         free_shapes=free_shapes(workloads[0]),
         converts_attributes=task.converts_attributes,
     )
-    return replace(bundle, caveats=_caveats(bundle))
+    return replace(bundle, caveats=_caveats(bundle) if own else [IS_REFERENCE])
+
+
+def require_kernel(store: Store, asked: int | None) -> None:
+    """Raises RunError, before anything is measured, if the run has nothing but the reference to offer."""
+    if asked is None and all(store.is_reference(candidate.id) for candidate in _candidates(store, None)):
+        raise RunError("Nothing was exported: the run has found no kernel that is faster than the reference itself.")
 
 
 def require_worthwhile(bundle: Bundle, how_to_ask: str) -> None:
@@ -92,8 +100,8 @@ def _fastest(kernels: Sequence[Kernel], workload: str) -> Kernel | None:
     """None where PyTorch is as fast."""
     ratios = [_over_eager(kernel.evaluation, workload) for kernel in kernels]
     scores = [ratio.median * (1 if i else SPECIALIST_LEAD) for i, ratio in enumerate(ratios)]
-    place = scores.index(max(scores))
-    return kernels[place] if _gains(ratios[place]) else None
+    place = max(range(len(scores)), key=scores.__getitem__, default=None)
+    return kernels[place] if place is not None and _gains(ratios[place]) else None
 
 
 def _caveats(bundle: Bundle) -> list[str]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import TreeSpec, tree_structure
 
-from .routes import is_plain, mapped, tensors_of
+from .routes import is_plain, leaves_of, mapped, tensors_of
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,19 @@ class OutputLayout:
         )
 
     def restore(self, result: Any) -> Any:
-        """Only an output with other strides is copied."""
-        if self._strides is not None and result.stride() == self._strides:
+        """Only an output with other strides is copied. A result of another structure, by its values, stays as it is."""
+        if type(result) is Tensor and result.stride() == self._strides:
             return result
-        leaves = [functools.reduce(operator.getitem, path, result) for path, _ in self._leaves]
+        try:
+            leaves = [functools.reduce(operator.getitem, path, result) for path, _ in self._leaves]
+        except (LookupError, TypeError):
+            return result
+        if len(leaves_of(result)) != len(leaves):
+            return result
         for i, (_, wanted) in enumerate(self._leaves):
-            if not wanted or (strides := leaves[i].stride()) == wanted.strides:
+            if not (wanted and isinstance(leaves[i], Tensor)):
+                continue
+            if (strides := leaves[i].stride()) == wanted.strides or len(strides) != len(wanted.strides):
                 continue
             if leaves[i].shape != wanted.shape:
                 if strides != (dense := _dense_strides(leaves[i].shape, dim_order(wanted.shape, wanted.strides))):

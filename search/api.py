@@ -6,7 +6,7 @@ import re
 import sqlite3
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, get_args
@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from ..archive import Store
-from ..conf import RunError, UsageError
+from ..conf import UsageError
 from ..export.bundle import Bundle
 from ..export.importing import import_bundle
 from ..export.writing import check_target, format_named, importable, write
@@ -24,6 +24,8 @@ from ..runtime.weights import move
 from ..tasks.capture import capture
 from ..tasks.task import Task
 from . import api_jobs
+from .errors import explained
+from .heartbeat import Heartbeat
 from .subprocess_call import call_in_subprocess
 
 Inputs = torch.Tensor | Sequence[Any]
@@ -35,7 +37,7 @@ def _documented_errors() -> Generator[None]:
     try:
         yield
     except (OSError, sqlite3.Error, MemoryError, torch.OutOfMemoryError) as error:
-        raise RunError(f"{type(error).__name__}: {error}") from error
+        raise explained(error) from error
 
 
 class Result:
@@ -77,7 +79,8 @@ class Result:
         The kernels are checked again first, unless `optimize` has just done so. Where none is faster it runs PyTorch.
         """
         bundle = self._bundle(None)
-        model = import_bundle(bundle).ModelNew(*(task := Task(self._spec)).init_inputs()).eval()
+        with _heartbeat(self._verbose, "Loading the module"):
+            model = import_bundle(bundle).ModelNew(*(task := Task(self._spec)).init_inputs()).eval()
         model = model.to(task.dtype) if task.dtype else model
         return move(model, "cuda") if bundle.kind == "gpu" and bundle.speedup else model
 
@@ -93,15 +96,18 @@ class Result:
         overwrite: bool = False,
     ) -> Path:
         """As `kernelqd export` does. Raises RunError for a kernel that gains nothing, unless `candidate` names it."""
-        from ..export.selection import require_worthwhile
+        from ..export.selection import require_kernel, require_worthwhile
 
         _require_types(to=(to, _PATH), name=(name, str), candidate=(candidate, int | None), format=(format, str))
         check_target(folder := Path(to).expanduser(), name, overwrite)
         format_named(format).require_fit(self._spec)
+        with Store.open(self.folder) as store:
+            require_kernel(store, candidate)
         bundle = self._bundle(candidate)
         if candidate is None:
             require_worthwhile(bundle, "candidate={}")
-        write(replace(bundle, name=name, any_size=bundle.any_size or any_size), folder, format, overwrite)
+        with _heartbeat(self._verbose, "Writing the export"):
+            write(replace(bundle, name=name, any_size=bundle.any_size or any_size), folder, format, overwrite)
         return folder
 
     def _bundle(self, candidate: int | None) -> Bundle:
@@ -154,7 +160,8 @@ def optimize(
     if fixed := [option for option in options if re.match(r"\+*task=", option)]:
         raise UsageError(f"{fixed[0]} has no effect here: the task is the module.")
     title = getattr(module_or_function, "__name__", type(module_or_function).__name__).strip("<>")
-    spec = capture(module_or_function, examples, title, any_size)
+    with _heartbeat(verbose, "Capturing the module"):
+        spec = capture(module_or_function, examples, title, any_size)
     device = next((tensor.device for tensor in tensors_of(examples) if tensor.is_cuda), None)
     given = {"backend": "triton" if device else "cpp", "budget.evaluations": evaluations, "budget.minutes": minutes}
     given |= {"run_dir": run_dir and os.fspath(run_dir)}
@@ -196,9 +203,14 @@ def _arguments(inputs: Inputs) -> Sequence[Any]:
     return inputs
 
 
-def _in_subprocess(verbose: bool, work: Callable[..., Any], *arguments: Any) -> Any:
-    def say(text: str) -> None:
-        if verbose:
-            print("".join(char if char.isprintable() or char == "\n" else "?" for char in text), flush=True)
+def _say(verbose: bool, text: str) -> None:
+    if verbose:
+        print("".join(char if char.isprintable() or char == "\n" else "?" for char in text), flush=True)
 
-    return call_in_subprocess(work, *arguments, say=say, threads=torch.get_num_threads())
+
+def _heartbeat(verbose: bool, stage: str) -> Heartbeat:
+    return Heartbeat(partial(_say, verbose), stage)
+
+
+def _in_subprocess(verbose: bool, work: Callable[..., Any], *arguments: Any) -> Any:
+    return call_in_subprocess(work, *arguments, say=partial(_say, verbose), threads=torch.get_num_threads())

@@ -52,12 +52,13 @@ def memory_of(result):
         ("(x * 2).chunk(2, 1)", "[part * 2 for part in x.chunk(2, 1)]"),
         ("Pair(x.T * 2, {'n': 3, 'x': x})", "x.T.contiguous() * 2, {'x': x, 'n': 3}"),
         ("x.max(1)", "tuple(x.max(1))"),
+        ("[row * 2 for row in x[x[:, 0] > -1]]", "[row + row for row in x[x[:, 0] > -1]]"),
         ("x.nonzero()", "x.nonzero().contiguous()"),
     ],
 )
 def test_results_have_the_references_strides_and_containers(reference, body):
     fast, slow = exported(spec(reference, sizes=PAIR), kernel(body), any_size=True)
-    for x in (X, X.T.contiguous().T, X[:4], X[:1], X[:7, :8], X.relu()):
+    for x in (X, X.T.contiguous().T, X[:4], X[:1], X[:7, :8], X.relu(), X - 1):
         got, right = fast(x), slow(x)
         torch.testing.assert_close(got, right)
         assert (type(got), memory_of(got)) == (type(right), memory_of(right))

@@ -241,6 +241,13 @@ def test_a_slow_kernel_and_a_used_folder_take_a_request(run, cli, tmp_path):
     assert cli("export", command[1], "--to", tmp_path, "--name", "slow", "--overwrite").status == 2
 
 
+def test_the_reference_is_not_exported_on_a_lucky_timing(run, cli, tmp_path):
+    with Store.open(folder := run([2, 2, 2]), to_write=True) as store:
+        store.set_reference(store.source(1))
+    refused = cli("export", folder, "--to", tmp_path / "out", "--name", "same")
+    assert (refused.status, "the reference itself" in refused.err, "--candidate" in refused.err) == (1, True, False)
+
+
 def test_imports_are_made_relative():
     source = "import os, util as u\ndef f():\n    from kernelqd.runtime import (\n        cpp)  # kept\n"
     expected = "import os; from . import _helper_util as u\ndef f():\n    from ._runtime import cpp  # kept\n"

@@ -74,7 +74,9 @@ class Oracle:
     def memory_of_outputs(self, inputs: Inputs) -> tuple[OutputLayout, Aliases]:
         """From a run on the whole, with no mode active, since pieces and modes can change PyTorch's path."""
         self._replay(self._model, ())
-        inputs = copied_with_strides(inputs) if self.changed_inputs else inputs
+        storages = [tensor.untyped_storage().data_ptr() for tensor in tensors_in(inputs)]
+        if self.changed_inputs or len(set(storages)) < len(storages):  # A kernel's never share memory.
+            inputs = copied_with_strides(inputs)
         output = self.task.run(self._model, inputs)
         given = named_arguments(tensors_in(inputs), named_weights(self._model))
         return OutputLayout.of(output, tensors_in(given)), find_aliases(named_leaves(output, "output"), given)

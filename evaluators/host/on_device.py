@@ -116,8 +116,9 @@ class OnDevice:
     def _time_for_search(self, worker: RemoteWorker, threshold: float) -> tuple[list[Times], list[str]]:
         sides = self._sides(worker, fresh_eager=False)
         timers = [InterleavedTimer(workload, sides, SEARCH_BATCH) for workload in self._testbed.workloads]
-        is_short = worker.device.has_own_memory and any(timer.has_short_batches for timer in timers)
-        return time_for_search(timers, self._testbed.bounds, threshold), [SHORT_BATCHES] if is_short else []
+        is_short = any(timer.has_short_batches for timer in timers)
+        monitor = load.LoadMonitor()
+        return time_for_search(timers, self._testbed.bounds, threshold), self._timing_notes(is_short, monitor)
 
     def _routes(self) -> tuple[Route, ...]:
         routes = tuple(route_for(workload.task, "kernel") for workload in self._testbed.workloads)
@@ -134,9 +135,12 @@ class OnDevice:
         testbed.baselines.wait()
         monitor = load.LoadMonitor()
         times, is_short = time_to_confirm(testbed.workloads, testbed.bounds, fresh_sides)
-        if testbed.device.has_own_memory:
-            return times, [SHORT_BATCHES] if is_short else []
-        return times, monitor.warnings(torch.get_num_threads())
+        return times, self._timing_notes(is_short, monitor)
+
+    def _timing_notes(self, has_short_batches: bool, monitor: load.LoadMonitor) -> list[str]:
+        if self._testbed.device.has_own_memory:
+            return [SHORT_BATCHES] if has_short_batches else []
+        return monitor.warnings(torch.get_num_threads())
 
     def _sides(self, worker: RemoteWorker, fresh_eager: bool) -> Sides:
         baselines = self._testbed.baselines
