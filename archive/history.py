@@ -30,6 +30,7 @@ class Bill:
     calls: int
     unanswered: int  # Failed, cut off by a stop, or still in flight.
     prompt_tokens: int
+    cached_tokens: int  # Among those.
     reply_tokens: int
     usd: float | None  # None if a price is unknown.
 
@@ -63,7 +64,8 @@ class History:
     def bills(self) -> list[Bill]:
         query = """
             SELECT model, purpose, count(*), sum(reply ISNULL), coalesce(sum(prompt_tokens), 0),
-                coalesce(sum(reply_tokens), 0), CASE WHEN count(usd) = count(*) THEN total(usd) END
+                coalesce(sum(cached_tokens), 0), coalesce(sum(reply_tokens), 0),
+                CASE WHEN count(usd) = count(*) THEN total(usd) END
             FROM calls GROUP BY 1, 2 ORDER BY 1, 3 DESC, 2
         """
         return [Bill(*row) for row in self._db.execute(query).fetchall()]

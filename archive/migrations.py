@@ -69,6 +69,7 @@ def _reference_at_eager_speed(db: Database) -> None:
 def _format_2(db: Database) -> None:
     _swept_settings(db)
     _reference_at_eager_speed(db)
+    db.table("calls").add_column("cached_tokens", int)
 
 
 STEPS: list[Callable[[Database], None]] = [_first_tables, _format_2]  # Step n makes format n + 1.

@@ -71,11 +71,12 @@ class Call:
     prompt: str
     about: dict[str, Any] = field(default_factory=dict)  # What is needed to use the reply, as JSON.
     reply: str | None = None
-    is_cut: bool = False  # The reply stopped at the token limit.
+    is_cut: bool = False  # The reply stopped early: at the token limit, or as `error` says.
     error: str | None = None
     prompt_tokens: int | None = None
     reply_tokens: int | None = None
     usd: float | None = None  # None if the price is unknown. Until the reply comes, what it is expected to cost.
+    cached_tokens: int | None = None  # Of the prompt's, those that the provider had in its cache.
     id: int = 0
 
 

@@ -23,7 +23,8 @@ def print_cost(store: Store, json: bool) -> None:
     mutators = [asdict(each) | {"elites": held[each.mutator]} for each in store.history.yields()]
     if json:
         parts = {"models": list(map(asdict, bills)), "mutators": mutators}
-        print_json({"seconds": seconds, "evaluations": evaluations, "llm": totals(spent), **parts})
+        llm = totals(spent) | {"cached_tokens": sum(bill.cached_tokens for bill in bills)}
+        print_json({"seconds": seconds, "evaluations": evaluations, "llm": llm, **parts})
         return
     pace = f", one every {seconds / evaluations:.3g} s" if evaluations else ""
     say(f"{elapsed(seconds)} for {counted(evaluations, 'evaluation')}{pace}.")
@@ -31,11 +32,11 @@ def print_cost(store: Store, json: bool) -> None:
     if bills:
         rows = (
             [each.model, PURPOSES[each.purpose]]
-            + [f"{count:,}" for count in (each.calls, each.prompt_tokens, each.reply_tokens)]
+            + [f"{count:,}" for count in (each.calls, each.prompt_tokens, each.cached_tokens, each.reply_tokens)]
             + [dollars(each.usd)]
             for each in bills
         )
-        print_table(["model", "for", "calls", "tokens in", "out", "cost"], rows)
+        print_table(["model", "for", "calls", "tokens in", "cached", "out", "cost"], rows)
     if unanswered := sum(each.unanswered for each in bills):
         say(f"With no reply: {counted(unanswered, 'call')}. Unless it failed, each counts at its expected cost.", "dim")
     if mutators:

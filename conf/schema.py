@@ -11,6 +11,7 @@ BASELINES = ("eager", "compile", "autotune")
 CLUSTERS = ("local", "ray")
 MAX_SWEEP = 64
 DTYPES = ("float32", "float16", "bfloat16", "float64")
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")  # Of reasoning, as litellm names them.
 
 
 def _require_positive(group: str, **values: float | None) -> None:
@@ -62,6 +63,7 @@ class LlmConfig:
     concurrency: int = 2
     temperature: float | None = None
     max_tokens: int | None = None
+    reasoning_effort: str | None = None
     context: int | None = None
     timeout: float = 600.0
     patience: float = 120.0
@@ -74,6 +76,8 @@ class LlmConfig:
         _require_positive("llm", **{name: getattr(self, name) for name in positive})
         if self.api_base and not (self.model or self.models):
             raise UsageError("llm.api_base needs llm.model, the name that the server knows the model by.")
+        if self.reasoning_effort not in (None, *EFFORTS):
+            raise UsageError(f"llm.reasoning_effort must be one of {', '.join(EFFORTS)}, not {self.reasoning_effort}.")
         if self.prompts_from and not self.enabled:
             raise UsageError("llm.prompts_from needs llm.model or llm.command.")
         if self.price is not None and not (len(self.price) == 2 and all(0 <= each < math.inf for each in self.price)):

@@ -32,7 +32,8 @@ def _rules(config: Config, device: str | None) -> Iterator[tuple[Sequence[str], 
         keys = [*_LLM, "budget.usd", "budget.calls", "search.settings_per_idea", "search.strategies"]
         yield keys, "with no LLM: set llm.model or llm.command"
     elif not llm.endpoints:
-        yield ["llm.temperature", "llm.max_tokens"], "on the replies of llm.command: pass it to the command instead"
+        keys = ["llm.temperature", "llm.max_tokens", "llm.reasoning_effort"]
+        yield keys, "on the replies of llm.command: pass it to the command instead"
     elif all(server != llm.api_base for _, server in llm.endpoints):
         yield ["llm.api_base"], "where every model names its own server"
     if not search.plan_share:

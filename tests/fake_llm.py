@@ -1,5 +1,6 @@
 """An OpenAI-compatible server on loopback, which answers from a script."""
 
+import contextlib
 import json
 import threading
 from dataclasses import dataclass, field
@@ -11,17 +12,31 @@ class Failure:
     status: int
     message: str = "failed"
     headers: dict = field(default_factory=dict)
+    fields: dict = field(default_factory=dict)  # Beside the message.
+
+
+@dataclass
+class Events:
+    """A streamed response, in any protocol."""
+
+    events: object
+    prefix: str = "data: "
+
+
+def chunk(delta, finish_reason=None):
+    choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+    return {"id": "1", "object": "chat.completion.chunk", "model": "local", "choices": [choice]}
 
 
 class FakeLlm:
-    """Each entry of `script` is a reply's text, a whole message, a Failure, or a function from the request to one.
+    """Each entry of `script` is a text, a whole message, a Failure, Events, or a function from the request to one.
 
     The last entry is repeated for ever.
     """
 
-    def __init__(self, *script):
+    def __init__(self, *script, streams=True):
         self.script, self.requests, self.keys = list(script), [], []
-        self._lock = threading.Lock()
+        self._lock, self._streams = threading.Lock(), streams
         fake = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -29,10 +44,16 @@ class FakeLlm:
                 request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 status, headers, body = fake._answer(request, self.headers["Authorization"])
                 self.send_response(status)
-                for name, value in {"Content-Type": "application/json", **headers}.items():
+                kind = "text/event-stream" if isinstance(body, Events) else "application/json"
+                for name, value in {"Content-Type": kind, **headers}.items():
                     self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(json.dumps(body).encode())
+                if not isinstance(body, Events):
+                    self.wfile.write(json.dumps(body).encode())
+                    return
+                with contextlib.suppress(ConnectionError):
+                    for event in body.events:
+                        self.wfile.write(f"{body.prefix}{json.dumps(event)}\n\n".encode())
 
             def log_message(self, *_):
                 pass
@@ -59,7 +80,9 @@ class FakeLlm:
             entry = self.script.pop(0) if len(self.script) > 1 else self.script[0]
         entry = entry(request) if callable(entry) else entry
         if isinstance(entry, Failure):
-            return entry.status, entry.headers, {"error": {"message": entry.message}}
+            return entry.status, entry.headers, {"error": {"message": entry.message, **entry.fields}}
+        if isinstance(entry, Events):
+            return 200, {}, entry
         message = dict(entry) if isinstance(entry, dict) else {"content": entry}
         choice = {
             "index": 0,
@@ -67,6 +90,11 @@ class FakeLlm:
             "message": {"role": "assistant", **message},
         }
         usage = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100}
+        usage["prompt_tokens_details"] = {"cached_tokens": 0 if request["model"].startswith("gpt") else 600}
+        if self._streams and request.get("stream"):
+            parts = [chunk({"role": "assistant", key: value}) for key, value in message.items()]
+            parts += [chunk({}, choice["finish_reason"]), chunk({}) | {"choices": [], "usage": usage}]
+            return 200, {}, Events(parts)
         return (
             200,
             {},

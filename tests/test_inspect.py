@@ -115,7 +115,7 @@ def test_the_cost_is_by_model_and_purpose(cli, folder):
     bills = [(each["purpose"], each["calls"], each["prompt_tokens"], each["usd"]) for each in cost["models"]]
     assert bills == [("mutate", 2, 2000, 3.0), ("judge", 1, 1000, 0.5), ("plan", 1, 1000, 0.25)]
     assert cost["mutators"][0] == {"mutator": "synthesis", "candidates": 6, "right": 3, "elites": 2}
-    assert re.search(r"large +kernels +2 +2,000 +200 +\$3.00", cli("inspect", folder, "cost").out)
+    assert re.search(r"large +kernels +2 +2,000 +0 +200 +\$3.00", cli("inspect", folder, "cost").out)
 
 
 @pytest.mark.parametrize("kind", ["empty", "all_failed", "unmeasured"])

@@ -191,7 +191,7 @@ def test_a_response_that_trickles_is_given_up_on():
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=trickle, args=[server], daemon=True).start()
         model = model_at(f"http://127.0.0.1:{server.getsockname()[1]}/v1", timeout=2, patience=0.1)
-        with pytest.raises(RunError, match=r"no reply within llm\.timeout"):
+        with pytest.raises(RunError, match=r"no token within llm\.timeout"):
             send(model)
         has_ended.set()
 

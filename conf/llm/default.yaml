@@ -7,8 +7,9 @@ price: null         # [prompt, reply] in dollars for a million tokens, for the m
 concurrency: 2      # Calls in flight at once.
 temperature: null   # null: the model's own default.
 max_tokens: null    # The longest reply. null: the model's own default.
+reasoning_effort: null  # none, minimal, low, medium, high, xhigh or max. null: the model's own default.
 context: null       # Tokens that a prompt and its reply may take. null: what litellm knows, else 64,000.
-timeout: 600        # Seconds for one call.
+timeout: 600        # Seconds without a token, or for a command's whole reply.
 patience: 120       # Seconds of waiting out a failing model, after which the run stops and can be resumed.
 judge: true         # Ask for a diagnosis of each parent before asking to improve it.
 evolve_every: 8     # Ask for new guidance after this many of the LLM's candidates. null: never.

@@ -35,6 +35,7 @@ class Model(ABC):
         self.room = context - min(
             config.max_tokens or 8192, context // (2 if config.max_tokens else 3)
         )  # For a prompt.
+        self.shared_start = ""  # Of every prompt in the run.
         self._closed = threading.Event()
 
     @abstractmethod

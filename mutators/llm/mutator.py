@@ -37,6 +37,8 @@ class Llm:
         self.models, self._config, self.setting, self._store = models, config, setting, store
         if not store.transcript.variants():
             store.transcript.add_variant(first_variant(setting.kind))
+        for model in models.values():
+            model.shared_start = (render("shared", 1 << 60, setting=setting) or "").rstrip()
         self.population = Population(store.transcript.variants())
         self._rng = random.Random(f"{seed}/{store.transcript.spending().calls}")
         self._history: deque[Candidate] = deque(maxlen=HISTORY)
@@ -91,7 +93,7 @@ class Llm:
         try:
             source, fault = kernel_in(reply, edited and edited.source, call.is_cut), None
         except Unusable as unusable:
-            source, fault = "", str(unusable)
+            source, fault = "", call.error or str(unusable)
         if call.purpose == "judge":
             diagnosis = self._diagnoses[order.parents[0]] = diagnosis_in(reply)
             if diagnosis or fault:  # Otherwise the model went straight to writing, and that is taken.

@@ -1471,3 +1471,4 @@ CREATE INDEX "idx_evaluations_candidate"
 CREATE INDEX "idx_settings_family"
     ON "settings" ("family");
 COMMIT;
+ALTER TABLE "calls" ADD COLUMN "cached_tokens" INTEGER;
