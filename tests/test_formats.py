@@ -28,6 +28,8 @@ FLASHINFER, WORKLOADS = (
     "flashinfer/workloads/norm/peak_norm_w48.jsonl",
 )
 SOL, GPUMODE, ROBUST = "sol_execbench/lookup", "gpumode/practice/blend_py", "robust_kbench/leaky_gain"
+PAGED, SAMPLER = "flashinfer/definitions/paged/page_sum.json", "flashinfer/definitions/sampling/likely_token.json"
+HISTORY = "gpumode/practice/history_py"
 
 
 def load(path, **sizes):
@@ -156,6 +158,97 @@ def test_gpumode_data_that_is_no_tuple_is_one_argument(copy, made, cause):
         assert task.run(task.model(), task.inputs()).shape == (24,)
 
 
+@pytest.mark.parametrize(
+    ("ranking", "kept"),
+    [
+        ("", [(4, 9)]),
+        ("ranking_by: last", [(4, 9)]),
+        ("ranking_by: mean", [(3, 3), (6, 6), (4, 9), (8, 8)]),
+        ("ranking_by: geom", [(2, 2), (3, 3), (6, 6), (4, 9), (8, 8)]),
+    ],
+)
+def test_a_gpu_gets_the_benchmarks_that_rank_even_if_another_is_as_large(copy, ranking, kept):
+    shapes = [(2, 2), (3, 3), (6, 6), (6, 6), (8, 8), (4, 9)]
+    cases = [{"rows": rows, "cols": cols, "seed": seed} for seed, (rows, cols) in enumerate(shapes)]
+    code = "import torch\ndef generate_input(rows, cols, seed): return torch.randn(rows, cols)\ndef ref_kernel(x): ..."
+    (copy / GPUMODE / "reference.py").write_text(code)
+    (copy / GPUMODE / "task.yml").write_text(f"files: []\nbenchmarks: {json.dumps(cases)}\n{ranking}")
+    task = load(copy / GPUMODE)
+    assert [workload.inputs()[0].shape for workload in task.workloads(True)] == kept
+    assert listed(task, "rows") == [2, 3] and "leaderboard ranks by" in task.instructions
+
+
+def test_objects_among_the_inputs_become_dicts_of_their_tensors():
+    task = load(HISTORY)
+    settings, history, x = inputs = task.inputs()
+    assert task.spec.origin["captures_graphs"] and (settings["__class__"], history["used"]) == ("Settings", 2)
+    before = history["_buffers"]["rows"].clone()
+    torch.testing.assert_close(task.run(task.model(), inputs), (before[:2].sum(0) + x) * settings["gain"])
+    assert torch.equal(history["_buffers"]["rows"][2], x)
+    screen(task)
+
+
+def test_an_nvfp4_matmul_runs_where_pytorch_has_none(copy):
+    code = """import torch
+def generate_input(side, seed, law=0): ...
+def ref_kernel(data):
+    a, b, scale_a, scale_b = data
+    a, b = a.view(torch.float4_e2m1fn_x2), b.view(torch.float4_e2m1fn_x2)
+    return torch._scaled_mm(a, b.t(), scale_a, scale_b, bias=None, out_dtype=torch.float32)
+"""
+    (copy / GPUMODE / "reference.py").write_text(code)
+    values, packed, tiled = [], [], []
+    for rows in (200, 128):
+        codes, scales = torch.randint(16, (rows, 128)), torch.randint(1, 9, (rows, 8)).float()
+        exponent, mantissa = codes >> 1 & 3, codes & 1
+        magnitude = torch.where(exponent == 0, mantissa / 2, (1 + mantissa / 2) * 2.0 ** (exponent - 1))
+        values.append(magnitude * (1 - 2 * (codes >> 3)) * scales.repeat_interleave(16, 1))
+        packed.append((codes[:, ::2] + 16 * codes[:, 1::2]).byte())
+        row, group = torch.arange(rows)[:, None], torch.arange(8)
+        flat = torch.zeros(-(-rows // 128) * 1024)
+        flat[(row // 128 * 2 + group // 4) * 512 + row % 32 * 16 + row % 128 // 32 * 4 + group % 4] = scales
+        tiled.append(flat.to(torch.float8_e4m3fn))
+    task = load(copy / GPUMODE)
+    assert torch.equal(task.run(task.model(), packed + tiled), values[0] @ values[1].T)
+
+
+def test_a_definition_without_workloads_gets_sizes_and_valid_indices(caplog):
+    task = load(PAGED)
+    assert "default sizes" in caplog.text and listed(task, "batch_size", True) == [1, 16, 128, 1024]
+    for workload in (*task.workloads()[:2], task.resized({"batch_size": 3, "num_kv_indices": 7, "num_pages": 5})):
+        q, cache, indptr, indices, last, scale = workload.inputs()
+        assert (len(indptr), indptr[0], indptr[-1], scale) == (len(q) + 1, 0, len(indices), 0.5)
+        assert indptr.diff().min() > 0 and indptr.dtype == torch.int32 and 1 <= last.min() <= last.max() <= 8
+        assert indices.min() >= 0 and indices.max() < len(cache)
+        assert len(indices.unique()) == min(len(indices), len(cache))
+    screen(task)
+
+
+def test_indices_that_a_checkout_lacks_are_generated_at_the_recorded_sizes(copy, caplog):
+    def recorded(*names):
+        stored = {name: {"type": "safetensors", "path": "absent.safetensors", "tensor_key": name} for name in names}
+        lengths = {"batch_size": 2, "len_indptr": 3, "num_kv_indices": 9, "num_pages": 20}
+        line = {"definition": "page_sum", "workload": {"axes": lengths, "inputs": stored}}
+        (copy / PAGED).with_suffix(".jsonl").write_text(json.dumps(line))
+        return load(copy / PAGED)
+
+    assert recorded("kv_indptr", "kv_indices").inputs()[2].tolist() == [0, 3, 9] and "absent" in caplog.text
+    (copy / PAGED).write_text((copy / PAGED).read_text().replace('"kv_indices":', '"unknown":'))
+    with pytest.raises(UsageError, match=r"absent\.safetensors"):
+        recorded("unknown")
+
+
+def test_a_sampler_takes_its_random_numbers_as_an_input_and_keeps_its_distribution(copy):
+    task = load(SAMPLER, batch_size=4000)
+    probs, noise = task.inputs()
+    samples = task.run(task.model(), [torch.tensor([0.05, 0.6, 0.1, 0.25]).expand_as(probs), noise])
+    assert samples.bincount().div(4000).tolist() == pytest.approx([0, 0.6 / 0.85, 0, 0.25 / 0.85], abs=0.03)
+    screen(load(SAMPLER, batch_size=16))
+    (copy / SAMPLER).write_text((copy / SAMPLER).read_text().replace("kept, 1", "kept, 2"))
+    with pytest.raises(UsageError, match="cannot be made an input"):
+        load(copy / SAMPLER)
+
+
 def test_a_robust_kbench_task_takes_the_product_of_its_settings():
     task = load(ROBUST)
     assert task.spec.origin == {"format": "robust-kbench", "name": "leaky_gain"} and task.tolerance == 1e-5
@@ -185,7 +278,7 @@ def test_reading_needs_no_pytorch():
 @pytest.mark.parametrize(
     ("path", "file", "old", "new", "cause"),
     [
-        (FLASHINFER, WORKLOADS, "", None, r"Found no workloads.*workloads/\*\*/peak_norm_w48.jsonl"),
+        (SOL, f"{SOL}/workload.jsonl", "", None, r"Found no workloads.*workloads/\*\*/definition.jsonl"),
         (WORKLOADS, FLASHINFER, "", None, "Found no definition"),
         (FLASHINFER, WORKLOADS, "peak_norm", "other", "none for 'peak_norm_w48'"),
         (FLASHINFER, WORKLOADS, '"rows": 17', '"rows": -1', "Line 4 .* 'axes.rows'"),
@@ -199,6 +292,7 @@ def test_reading_needs_no_pytorch():
         (SOL, f"{SOL}/definition.json", "F * 4 / 2", "9 ** 9 ** 9", "out of range"),
         (SOL, f"{SOL}/definition.json", "F * 4 / 2", "F / 4", "comes to 1.5"),
         (GPUMODE, f"{GPUMODE}/task.yml", 'lang: "py"', "multi_gpu: true", "several GPUs"),
+        (GPUMODE, f"{GPUMODE}/task.yml", "geom", "best", "ranking_by"),
         (GPUMODE, f"{GPUMODE}/task.yml", '"law"', '"kind"', "'kind' in some settings only"),
         (GPUMODE, "gpumode/practice/utils.py", "", None, "Cannot read .*utils.py"),
         (ROBUST, f"{ROBUST}/config_forward.json", "", None, "Cannot read .*config_forward.json"),

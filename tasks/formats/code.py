@@ -79,7 +79,7 @@ def pruned(source: str, names: Collection[str]) -> str:
             statement.names = [alias for alias in statement.names if bound_names(alias) & wanted]
             edits.append((*span(source, statement), ast.unparse(statement)))
         start = end
-    return _edited(source, edits).strip() + "\n"
+    return edited(source, edits).strip() + "\n"
 
 
 def on_any_device(source: str) -> str:
@@ -106,7 +106,12 @@ def on_any_device(source: str) -> str:
                 if not (isinstance(node, ast.Compare) and isinstance(child, ast.Constant | ast.Tuple | ast.List)):
                     yield from edits(child, aliases)
 
-    return _edited(source, edits(tree, aliases))
+    return edited(source, edits(tree, aliases))
+
+
+def with_callee(source: str, old: str, new: str) -> str:
+    calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
+    return edited(source, [(*span(source, call.func), new) for call in calls if ast.unparse(call.func) == old])
 
 
 def asks_for_device(source: str, entry: str) -> bool:
@@ -133,7 +138,7 @@ def _acts(statement: ast.stmt) -> bool:
     return not (isinstance(statement, _DEFINITIONS) and bound_names(statement))
 
 
-def _edited(source: str, edits: Iterable[Edit]) -> str:
+def edited(source: str, edits: Iterable[Edit]) -> str:
     for start, end, text in sorted(edits, reverse=True):
         source = source[:start] + text + source[end:]
     return source

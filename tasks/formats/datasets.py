@@ -7,6 +7,10 @@ from pathlib import Path
 from ...conf import UsageError
 
 
+class NotFound(UsageError):
+    """A file of the problem is in none of its usual places."""
+
+
 def workloads_of(definition: Path, name: str) -> Path:
     """Beside the definition, or in the `workloads` folder of its dataset."""
     beside = [definition.with_suffix(".jsonl"), definition.with_name("workload.jsonl")]
@@ -26,7 +30,7 @@ def tensor_file(path: str, workloads: Path) -> Path:
     places += [root.joinpath(*parts[start:]) for root in roots for start in range(1, len(parts))]
     if found := next(filter(os.path.isfile, places), None):
         return found
-    raise UsageError(
+    raise NotFound(
         f"The tensor file {path!r}, which {workloads} names, is not below that file's folder, a folder above it, "
         "or $FLASHINFER_TRACE_DIR. It is part of the flashinfer-trace dataset."
     )
@@ -42,4 +46,4 @@ def _find(what: str, beside: list[Path], file: Path, folder: str, stems: list[st
         if matches:
             return matches[0]
     places = ", ".join(map(str, dict.fromkeys([*beside, root / folder / "**" / (stems[0] + ending)])))
-    raise UsageError(f"Found no {what}. These were tried: {places}.")
+    raise NotFound(f"Found no {what}. These were tried: {places}.")

@@ -16,7 +16,7 @@ import jinja2
 from ...conf import UsageError
 from ..source import bound_names, is_size
 from ..spec import TaskSpec
-from .code import defaults, global_names, on_any_device, renamed
+from .code import defaults, global_names, on_any_device, renamed, with_callee
 from .workloads import Choice
 
 MAX_SETTINGS = 256  # In one workload.
@@ -24,9 +24,17 @@ MAX_INSTRUCTIONS = 8000  # Characters. The rest is left out.
 
 _TASK_NAMES = "Model ModelNew get_inputs get_init_inputs stored WORKLOADS GPU_WORKLOADS TOLERANCE ALLOW_TF32 DOMAINS"
 _RESERVED = {*_TASK_NAMES.split(), "INSTRUCTIONS"}
-_BUILTINS = {"float", "int", "list", "next", "self", "super", "torch"}  # What the written part itself reads.
+# What the written part itself reads.
+_BUILTINS = {"dict", "float", "int", "list", "map", "max", "next", "self", "super", "torch", "tuple", "type", "vars"}
 
 Row = dict[str, Any]  # One workload's settings.
+
+
+def _rendered(template: str, **facts: object) -> str:
+    text = (Path(__file__).with_name("templates") / f"{template}.py.jinja").read_text(encoding="utf-8")
+    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
+    environment.filters["literal"] = literal
+    return environment.from_string(text).render(facts)
 
 
 def literal(value: Any) -> str:
@@ -82,6 +90,8 @@ class Draft:
         self._taken = global_names(self.code) | _RESERVED
         self._imports_torch = bool(re.search(r"^import torch$", self.code, re.MULTILINE))
         self._workloads: dict[str, list[Row]] = {}
+        self._function_names: dict[str, str] = {}
+        self.functions: list[str] = []  # Definitions that kernelqd adds.
         self.sizes: list[str] = []  # Module-level assignments.
         self.parameters: list[str] = []  # Of `forward`, and what it returns. None are needed if the code has a Model.
         self.call = ""
@@ -89,11 +99,20 @@ class Draft:
         self.steps: list[str] = []  # What `get_inputs` does first.
         self.inputs: list[str] = []
         self.init_inputs: list[str] = []
+        if "float4_e2m1fn_x2" in self.code and "torch._scaled_mm(" in self.code:
+            self.code = with_callee(self.code, "torch._scaled_mm", self.function("block_scaled_mm"))
 
     def name(self, text: str) -> str:
         """A new module-level name."""
         self._taken.add(name := identifier(text, self._taken))
         return name
+
+    def function(self, template: str, **facts: object) -> str:
+        """Adds the function in this template, once, and gives its name."""
+        if template not in self._function_names:
+            self._function_names[template] = self.name(template)
+            self.functions.append(_rendered(template, name=self._function_names[template], **facts))
+        return self._function_names[template]
 
     def add_settings(self, rows: Mapping[int, Row], choice: Choice) -> dict[str, str]:
         """Turns the kept workloads into sizes, and gives each setting's expression.
@@ -129,10 +148,8 @@ class Draft:
         domains: Mapping[str, Any] | None = None,
     ) -> TaskSpec:
         """`total` is the number of workloads that the problem has."""
-        template = Path(__file__).with_name("task.py.jinja").read_text(encoding="utf-8")
-        environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
-        environment.filters["literal"] = literal
-        text = environment.from_string(template).render(
+        text = _rendered(
+            "task",
             draft=self,
             format=origin["format"],
             imports_torch=self._imports_torch,

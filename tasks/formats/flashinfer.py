@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import itertools
+import logging
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -10,18 +12,21 @@ from typing import Any
 from ...conf import UsageError
 from ..spec import TaskSpec
 from ..stored import MAX_STORED_BYTES, Stored
-from . import axes, datasets
+from . import axes, datasets, sampling
 from .code import DEVICE, asks_for_device, parse, require_function
-from .definition import Definition, Workload
+from .default_workloads import with_default_workloads
+from .definition import Definition, Source, Workload
 from .documents import read_document, read_lines
 from .draft import Draft, Row, identifier, literal
-from .random_inputs import law_by_name, plain_law
+from .index_inputs import index_input
+from .random_inputs import NOISE, law_by_name, plain_law
 from .safetensors import read_tensor
 from .workloads import Choice
 
 RECORDED = "recorded sizes"  # The setting that holds the sizes which go with a workload's stored inputs.
 MAX_WORKLOADS = 20_000
 MOST_NAMED = 8  # A workloads file that is named as the task is taken whole, up to so many.
+_LOG = logging.getLogger(__name__)
 
 
 def read(path: Path) -> TaskSpec:
@@ -31,7 +36,14 @@ def read(path: Path) -> TaskSpec:
         definition = read_document(datasets.definition_of(path, workloads[0].definition), "definition", Definition)
     else:
         definition = read_document(path, "definition", Definition)
-        workloads = _read_workloads(file := datasets.workloads_of(path, definition.name))
+        try:
+            file = datasets.workloads_of(path, definition.name)
+        except datasets.NotFound as error:
+            if definition.custom_inputs_entrypoint or path.name == "definition.json":
+                raise  # SOL-ExecBench's come with theirs, which also say how inputs are drawn.
+            _LOG.warning("%s The task has default sizes and generated indices instead.", error)
+            return _Problem(*with_default_workloads(definition), file=None, takes_all=False).spec()
+        workloads = _read_workloads(file)
     if not (own := [each for each in workloads if each.definition in (None, definition.name)]):
         raise UsageError(f"{file} has workloads for {workloads[0].definition!r}, but none for {definition.name!r}.")
     return _Problem(definition, own, file, takes_all=is_named and len(own) <= MOST_NAMED).spec()
@@ -57,8 +69,9 @@ def _usable(definition: Definition, workloads: list[Workload]) -> list[Workload]
 
 
 class _Problem:
-    def __init__(self, definition: Definition, workloads: list[Workload], file: Path, takes_all: bool) -> None:
-        self._definition, self._file, self._total = definition, file, len(workloads)
+    def __init__(self, definition: Definition, workloads: list[Workload], file: Path | None, takes_all: bool) -> None:
+        """`file` is None for default workloads."""
+        self._definition, self._file, self._total = definition, file, len(workloads) if file else 0
         self._is_sol = workloads[0].definition is None
         self._workloads = _usable(definition, workloads)
         self._kinds = {name: self._workloads[0].source(name).type for name in definition.inputs}
@@ -68,11 +81,20 @@ class _Problem:
         if takes_all:
             self._choice = Choice(*[list(range(len(self._workloads)))] * 2)
         self._axes = [axis for axis in self._lengths[0] if all(axis in each for each in self._lengths)]
+        self._generated = [] if file else self._named("random")  # Drawn by index_input, where it knows them.
+        self._absent = self._absent_file()
+        if self._absent:
+            self._generated = self._named("safetensors")
+            self._kinds |= dict.fromkeys(self._generated, "random")
 
     def spec(self) -> TaskSpec:
         definition, subject = self._definition, f"The reference of {self._definition.name!r}"
         code = definition.reference.replace("\r\n", "\n").replace("\r", "\n")
         require_function(tree := parse(code, subject), "run", subject)
+        noise = ""
+        if "probs" in definition.inputs and definition.inputs["probs"].shape and sampling.samples(code):
+            noise = identifier("noise", {*re.findall(r"\w+", code), *definition.inputs})
+            code = sampling.with_noise(code, noise, subject)
         draft = Draft(code)
         rows = {i: self._row(i) for i in self._choice.kept}
         said = draft.add_settings(rows, self._choice)
@@ -97,8 +119,17 @@ class _Problem:
         tolerances = [self._workloads[i].tolerance for i in self._choice.kept]
         origin = {"format": "sol-execbench" if self._is_sol else "flashinfer", "name": definition.name}
         origin |= {"inputs": list(definition.inputs), "outputs": list(definition.outputs)}
+        instructions = definition.instructions
+        if noise:
+            draft.parameters.append(noise := identifier(noise, draft.parameters))
+            draft.inputs.append(NOISE.written(self._shape("probs", said), "float32"))
+            domains[noise], origin["noise_like"] = NOISE.domain, list(definition.inputs).index("probs")
+            instructions += "\n" + sampling.INSTRUCTIONS.format(noise=noise)
+        draft.call = f"run({', '.join(draft.parameters)})"
         tolerance = min(min(each.max_rtol, each.max_atol) for each in tolerances)
-        spec = draft.spec(origin, self._total, tolerance, definition.instructions, domains)
+        spec = draft.spec(origin, self._total, tolerance, instructions, domains)
+        if self._absent:
+            _LOG.warning("%s The task has the recorded sizes, and generated values.", self._absent)
         return replace(spec, tensors=self._tensors())
 
     def _write_inputs(self, draft: Draft, said: dict[str, str], made: str) -> dict[str, Any]:
@@ -108,20 +139,40 @@ class _Problem:
             draft.parameters.append(parameter := identifier(name, ["run", *draft.parameters]))
             if operand.shape is not None and not draft.device and asks_for_device(draft.code, "run"):
                 draft.device = f"{parameter}.device"
-            if (kind := self._kinds[name]) == "random":
+            if name in self._generated and (drawn := index_input(definition, name, said, draft)):
+                draft.inputs.append(drawn)
+                domains |= {parameter: "fixed"} if "float" in operand.dtype else {}
+            elif name in self._generated and self._absent and "float" not in operand.dtype:
+                raise self._absent
+            elif (kind := self._kinds[name]) == "random":
                 shapes = [definition.shape(operand, each) for each in self._lengths]
                 law = law_by_name(name, operand, shapes) if self._is_sol else None
                 law = law or plain_law(name, operand, definition.op_type)
-                shape = [said.get(axis) or str(n) for axis, n in zip(operand.shape or (), shapes[0], strict=True)]
-                draft.inputs.append(law.written(shape, operand.dtype) + ".item()" * (operand.shape is None))
+                drawn = law.written(self._shape(name, said), operand.dtype)
+                draft.inputs.append(f"{drawn}.item()" if operand.shape is None else drawn)
                 domains |= {parameter: law.domain} if law.domain else {}
             elif kind == "custom":
                 draft.inputs.append(f"{made}[{literal(name)}]")
             else:
                 value = said[self._key(name)]
                 draft.inputs.append(value if kind == "scalar" else f"stored({value})")
-        draft.call = f"run({', '.join(draft.parameters)})"
         return domains
+
+    def _shape(self, name: str, said: dict[str, str]) -> list[str]:
+        return [said.get(axis) or str(int(axis)) for axis in self._definition.inputs[name].shape or ()]
+
+    def _absent_file(self) -> datasets.NotFound | None:
+        """The error for a tensor file that the checkout lacks."""
+        try:
+            for i, name in itertools.product(self._choice.kept, self._named("safetensors")):
+                self._tensor_file(self._workloads[i].source(name))
+        except datasets.NotFound as error:
+            return error
+        return None
+
+    def _tensor_file(self, source: Source) -> Path:
+        assert self._file
+        return datasets.tensor_file(source.path, self._file)
 
     def _row(self, i: int) -> Row:
         workload, lengths = self._workloads[i], self._lengths[i]
@@ -173,6 +224,5 @@ class _Problem:
         for i in self._choice.kept:
             for name, operand in operands.items():
                 source, shape = self._workloads[i].source(name), definition.shape(operand, self._lengths[i])
-                file = datasets.tensor_file(source.path, self._file)
-                tensors[f"{i}/{name}"] = read_tensor(file, source.tensor_key, operand.dtype, shape)
+                tensors[f"{i}/{name}"] = read_tensor(self._tensor_file(source), source.tensor_key, operand.dtype, shape)
         return tensors

@@ -11,12 +11,17 @@ from pydantic import BaseModel, Field
 from ...conf import UsageError, read_python
 from ..source import bound_names, imported_modules, statements_behind
 from ..spec import TaskSpec
-from .code import DEVICE, asks_for_device, on_any_device, parse, pruned, require_function
+from .code import DEVICE, asks_for_device, function, on_any_device, parse, pruned, require_function
 from .documents import Setting, read_document
 from .draft import Draft, as_tuple, call, completed, identifier
-from .workloads import Choice
+from .workloads import Choice, Ranking
 
 NEW_SEED = "torch.randint(1 << 20, (), device='cpu').item()"  # Small: a problem may use it as a value too.
+_SCORES = {
+    "last": "The leaderboard ranks by the time of the last benchmark alone.",
+    "mean": "The leaderboard ranks by the mean of the benchmarks' times, in which the largest count most.",
+    "geom": "The leaderboard ranks by the geometric mean of the benchmarks' times.",
+}
 Cases = Annotated[list[dict[str, Setting]], Field(max_length=1000)] | None
 
 
@@ -32,6 +37,7 @@ class _Problem(BaseModel, frozen=True):
     tests: Cases = None
     benchmarks: Cases = None
     multi_gpu: bool = False
+    ranking_by: Ranking = "last"
 
 
 class _Entry(BaseModel, frozen=True):
@@ -54,12 +60,17 @@ def read(path: Path) -> TaskSpec:
     files = {each.name.removesuffix(".py"): path.parent / each.source for each in problem.files}
     file = files.pop("reference", path.with_name("reference.py"))
     tree = parse(source := read_python(file, "reference"), str(file))
+    if not function(tree, "ref_kernel"):
+        raise UsageError(
+            f"{file} defines no function 'ref_kernel'. A problem whose harness calls other functions needs a task file."
+        )
     reference, generator = (require_function(tree, name, str(file)) for name in ("ref_kernel", "generate_input"))
 
     draft = Draft(pruned(source, ["ref_kernel", "generate_input"]))
     helpers = _helpers(draft.code, files)
     rows = completed([{key: case[key] for key in case if key != "seed"} for case in cases], generator, str(path))
-    arguments = draft.add_settings(dict(enumerate(rows)), Choice.by_settings(rows))
+    choice = Choice.by_ranking(rows, problem.ranking_by) if problem.benchmarks else Choice.by_settings(rows)
+    arguments = draft.add_settings(dict(enumerate(rows)), choice)
     if any("seed" in case for case in cases):
         arguments["seed"] = draft.name("seed")
         draft.steps.append(f"{arguments['seed']} = {NEW_SEED}")
@@ -67,12 +78,33 @@ def read(path: Path) -> TaskSpec:
     for name in items or ["data"]:
         draft.parameters.append(identifier(name, ["ref_kernel", *draft.parameters]))
     data = as_tuple(draft.parameters) if items else "data"
-    draft.call, draft.inputs = f"ref_kernel({data})", ["*" * bool(items) + call("generate_input", arguments)]
+    origin: dict[str, Any] = {"format": "gpumode", "name": _name(path.resolve().parent)}
+    given, drawn = data, call("generate_input", arguments)
+    if classes := _input_classes(draft.code):
+        origin["to_dicts"] = draft.function("objects_to_dicts", classes=classes)
+        given, drawn = (
+            f"{draft.function('dicts_to_objects', classes=classes)}({data})",
+            f"{origin['to_dicts']}({drawn})",
+        )
+    draft.call, draft.inputs = f"ref_kernel({given})", ["*" * bool(items) + drawn]
     if asks_for_device(draft.code, "ref_kernel") or any(DEVICE in text for text in helpers.values()):
         draft.device = f"next(filter(torch.is_tensor, torch.utils._pytree.tree_leaves({data}))).device"
-    origin: dict[str, Any] = {"format": "gpumode", "name": _name(path.resolve().parent)}
     origin |= {"is_tuple": True} if items else {}
-    return replace(draft.spec(origin, len(cases), _tolerance(tree), problem.description or ""), helpers=helpers)
+    origin |= {"captures_graphs": True} if _captures_graphs(files.get("eval")) else {}
+    instructions = "\n".join([_SCORES[problem.ranking_by] if problem.benchmarks else "", problem.description or ""])
+    return replace(draft.spec(origin, len(cases), _tolerance(tree), instructions), helpers=helpers)
+
+
+def _input_classes(code: str) -> list[str]:
+    """The problem's own classes that its generator uses."""
+    statements = statements_behind(ast.parse(code), ["generate_input"])
+    return [statement.name for statement in statements if isinstance(statement, ast.ClassDef)]
+
+
+def _captures_graphs(harness: Path | None) -> bool:
+    with contextlib.suppress(UsageError):
+        return harness is not None and "torch.cuda.graph(" in read_python(harness, "harness")
+    return False
 
 
 def _items(reference: ast.FunctionDef, generator: ast.FunctionDef) -> list[str] | None:

@@ -26,6 +26,7 @@ def _uniform(low: float, high: float, then: str = "") -> Law:
 _CAUSAL = Law("torch.full({shape}, torch.finfo({dtype}).min, dtype={dtype}).triu(1)", "fixed")
 _BINARY = Law("torch.randint(0, 2, {shape}).to({dtype})", "fixed")
 _SOFTMAX = Law("torch.randn({shape}).softmax(-1).to({dtype})", (0, 1))
+NOISE = Law("torch.empty({shape}, dtype={dtype}).exponential_().clamp(min=1e-20)", "fixed")
 _ANGLE = "torch.randn({shape}).clamp(-torch.pi, torch.pi)"
 
 # SOL-ExecBench goes by an input's name. A norm's weights are one and zero there; a task's draws shake such constants.

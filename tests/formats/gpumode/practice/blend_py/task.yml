@@ -17,3 +17,5 @@ benchmarks:
   - {"side": 40000, "seed": 2}
   - {"side": 24, "seed": 3}
   - {"side": 48, "seed": 4, "law": "uniform"}
+
+ranking_by: "geom"

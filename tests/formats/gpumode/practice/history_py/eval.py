@@ -1,0 +1,6 @@
+import torch
+
+
+def capture(graph, call):
+    with torch.cuda.graph(graph):
+        call()
