@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import importlib
 import json
 import re
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 from .compiler import INCLUDE, BuildError, cache_folder
 
 INSTALL_HINT = "Install kernelqd's extra cuda12 or cuda13, whichever matches PyTorch's CUDA: pip install '.[cuda13]'."
+_GIVEN: list[Any] = []
 _FOR = "--gpu-architecture="
 # A kernel's parameter types are not in its binary, so a second pass has the compiler spell them out as letters.
 _SIGNATURES = r"""
@@ -64,6 +64,11 @@ def compile_unit(unit: Unit) -> Compiled:
     return Compiled(json.dumps(letters).encode() + b"\n" + cubin, ptx, log)
 
 
+def use(api: Any) -> None:
+    """Compile through an object with the functions of CuPy's `nvrtc`, where there is no CuPy. Call it first."""
+    _GIVEN.append(api)
+
+
 def version() -> str:
     """Raises BuildError if NVRTC is missing."""
     return ".".join(map(str, _nvrtc().getVersion()))
@@ -81,12 +86,15 @@ def include_folders() -> list[Path]:
 @functools.cache
 def _nvrtc() -> Any:
     """Raises BuildError."""
+    if _GIVEN:
+        return _GIVEN[-1]
     try:
-        module = importlib.import_module("cupy.cuda").nvrtc
-        module.getVersion()
+        from cupy.cuda import nvrtc  # pyright: ignore
+
+        nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
         raise BuildError(f"CUDA kernels need CuPy and NVRTC ({str(error).strip()[:200]}). {INSTALL_HINT}") from None
-    return module
+    return nvrtc
 
 
 @functools.cache

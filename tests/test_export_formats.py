@@ -3,6 +3,7 @@
 import ast
 import base64
 import copy
+import ctypes
 import hashlib
 import importlib.util
 import inspect
@@ -18,16 +19,19 @@ from unittest import mock
 
 import pytest
 import torch
-from helpers import kernel, spec
+from helpers import ROOT, kernel, spec
 from hypothesis import example, given
 from hypothesis import strategies as st
 from kernelqd.conf import UsageError
 from kernelqd.evaluators import Evaluation
+from kernelqd.evaluators.protocol.results import Profile
 from kernelqd.export.bundle import Bundle, Kernel
 from kernelqd.export.formats import flashinfer, gpumode, kernelbench, kernels
+from kernelqd.export.formats.comments import without_comments_on
 from kernelqd.export.formats.single_file import literal
 from kernelqd.export.routes import reads_mode, route_for
 from kernelqd.export.writing import write
+from kernelqd.tasks import read_task
 from kernelqd.tasks.stored import WEIGHTS, Stored
 from kernelqd.tasks.task import Task
 
@@ -144,6 +148,83 @@ def test_kernelbench_seeds_constructs_and_times_with_gradients_on():
         fast.double()(X.double())
 
 
+def in_kernelbench(task, text, precision=torch.float32):
+    """The reference's result and the solution's, with every tensor cast as its harness casts them."""
+
+    def cast(values):
+        return [value.to(precision) if torch.is_tensor(value) else value for value in values]
+
+    exec(task.text, scope := {})
+    exec(text, scope)
+    init_inputs, inputs, results = cast(scope["get_init_inputs"]()), cast(scope["get_inputs"]()), []
+    for name in ("Model", "ModelNew"):
+        torch.manual_seed(42)
+        results.append(scope[name](*init_inputs).to(precision)(*inputs).detach())
+    return results
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs", "precision"),
+    [
+        ("x * y", "torch.randn(9), torch.rand(9) < 0.5", torch.float32),
+        ("x[y.long()]", "torch.randn(9).half(), torch.randint(9, (4,))", torch.float16),
+        ("x * y", "torch.arange(9), torch.arange(9, dtype=torch.int32)", torch.float32),
+        ("x * y", "torch.randn(9), torch.randn(9).double()", torch.float32),
+    ],
+)
+def test_kernelbench_casts_inputs_and_the_kernel_gets_its_own_types(body, inputs, precision):
+    task = spec(body, "x, y", inputs)
+    types = [value.dtype for value in Task(task).inputs()]
+    bundle = shipped(task, kernel(f"assert [x.dtype, y.dtype] == {types}\nreturn {body}", "x, y"))
+    torch.testing.assert_close(*in_kernelbench(task, only_file(kernelbench, bundle), precision))
+    assert f"precision=fp{torch.finfo(precision).bits}" in steps(kernelbench, bundle)
+
+
+def test_kernelbench_casts_constructor_arguments_and_the_weights_made_from_them():
+    init = "self.register_buffer('keep', cols)"
+    task = spec("x * self.keep", inputs="torch.randn(9)", init=init, sizes="cols = torch.arange(9) % 2 == 0")
+    source = kernel("x.where(self.keep, 0)", init=f"assert cols.dtype == torch.bool\n{init}")
+    torch.testing.assert_close(*in_kernelbench(task, only_file(kernelbench, shipped(task, source))))
+
+
+def test_a_reference_that_kernelbench_cannot_run_is_named():
+    task = spec("x[y]", "x, y", "torch.randn(9), torch.randint(9, (4,))")
+    assert "no solution passes" in steps(kernelbench, shipped(task, kernel("x[y]", "x, y")))
+
+
+def convolving(body, *operators):
+    init = "self.w = nn.Parameter(torch.randn(6, 4, 3))"
+    task = spec(body, inputs="torch.randn(2, 4, cols)", init=init)
+    bundle = shipped(task, kernel("torch.einsum('bcik,ock->boi', x.unfold(2, 3, 1), self.w)", init=init), "gpu")
+    [winner] = bundle.kernels
+    evaluation = replace(winner.evaluation, profile=Profile(("own",), operators, 1.0))
+    return replace(bundle, kernels=[replace(winner, evaluation=evaluation)])
+
+
+@pytest.mark.parametrize("rounding", [None, torch.trunc, torch.round])
+def test_a_kernels_own_convolution_agrees_with_cudnn_however_that_rounds(rounding, monkeypatch):
+    def tf32(x):
+        mantissa, exponent = torch.frexp(x.detach())
+        return torch.ldexp(rounding(mantissa * 2048), exponent - 11) if rounding else x
+
+    bundle = convolving("torch.conv1d(x, self.w)")
+    text = only_file(kernelbench, bundle).replace('DEVICE = "cuda"', 'DEVICE = "cpu"').replace("is_cuda", "is_cpu")
+    for name in ("conv1d", "convolution"):
+        real = getattr(torch, name)
+        monkeypatch.setattr(torch, name, lambda x, w, *rest, real=real: real(tf32(x), tf32(w), *rest))
+    torch.testing.assert_close(*in_kernelbench(bundle.spec, text), rtol=1e-5, atol=1e-5)
+    assert "allow_tf32" not in text and not re.search(r"\b(try|except|pass)\b", text)
+
+
+def test_tf32_is_turned_off_only_where_a_solution_cannot_follow_it():
+    for body in ("torch.conv1d(x.relu(), self.w)", "torch.conv1d(x, self.w) + x.sum()"):
+        assert "\nNVIDIA_TF32_OVERRIDE=0 python" in steps(kernelbench, convolving(body))
+    left_to_cudnn = convolving("torch.conv1d(x, self.w)", "convolution")
+    assert "OVERRIDE" not in steps(kernelbench, left_to_cudnn) and "tf32.py" not in only_file(
+        kernelbench, left_to_cudnn
+    )
+
+
 def test_kernelbench_takes_a_triton_file_past_its_static_check_or_is_said_not_to():
     triton = shipped(LAYER, kernel("x", top=TRITON), "gpu")
     assert not re.search(r"\b(try|except|pass|threading)\b", only_file(kernelbench, triton))
@@ -159,6 +240,7 @@ def test_kernelbench_takes_a_triton_file_past_its_static_check_or_is_said_not_to
     [
         (kernelbench, spec("self.norm(x)", init="self.norm = nn.BatchNorm1d(cols)"), "training mode"),
         (kernelbench, replace(LAYER, tensors={WEIGHTS + "w": Stored.of(W)}), "trained"),
+        (kernelbench, spec("x + x", inputs="torch.arange(250, dtype=torch.uint8)"), "casts every tensor"),
         (flashinfer, LAYER, "constructor arguments"),
         (
             gpumode,
@@ -246,7 +328,11 @@ def test_a_json_solution_runs_at_other_sizes_too(origin, package, fields, tmp_pa
 
 def test_what_a_server_would_turn_away_is_said():
     assert steps(gpumode, on_gpu(TRITON)).startswith("popcorn-cli submit")
-    assert all(word in steps(gpumode, on_gpu(CUDA)) for word in ("CuPy", '"stream"'))
+    assert '"stream"' in steps(gpumode, on_gpu(TRITON + "side = torch.cuda.Stream  # A stream.\n"))
+    assert "earlier name" in steps(gpumode, on_gpu(CUDA.replace("{}", "{ stream(p, j, v); }")))
+    assert ["CuPy" in steps(form, on_gpu(CUDA)) for form in (flashinfer, kernelbench, gpumode)] == [True, False, False]
+    with pytest.raises(UsageError, match="CUDA graph"):
+        gpumode.files(on_gpu(CUDA, captures_graphs=True))
     assert "1 MB" in steps(gpumode, on_gpu(TRITON + "#" * 1_000_000))
     assert "no definition" in steps(flashinfer, on_gpu(TRITON))
     inline = on_gpu("built = load_inline('a', '')\n")
@@ -260,6 +346,68 @@ def test_gpu_mode_passes_a_lone_input_as_the_data_itself():
         exec(only_file(gpumode, shipped(task, source, **origin)), scope := {})
         with by_kernel():
             torch.testing.assert_close(scope["custom_kernel"](data), X.relu())
+
+
+def test_a_submission_has_nothing_that_gpu_mode_refuses():
+    commented = 'SOURCE = r"""\n// Streams x.\nextern "C" __global__ void f() {} /* a stream */\n"""  # Streaming.\n'
+    for top in (TRITON, CUDA, CUDA + commented):
+        assert not re.search(r"(?i)stream|sys\.modules|import_module", only_file(gpumode, on_gpu(top)))
+    code = 'stream = a // stream  # Kept.\nsource = """__global__ void f() { g("// stream"); }\n"""\n'
+    assert without_comments_on("stream", code) == code
+
+
+def test_a_submission_runs_each_workloads_kernel_and_the_reference_on_what_they_decline(caplog):
+    bundle = shipped(source=kernel("if len(x) == 1:\n    raise NotImplementedError\nreturn 'winner'", "x, w"))
+    specialist = replace(bundle.kernels[0], module="kernel_9", source=kernel("'specialist'", "x, w"))
+    routes = [*bundle.routes, route_for(Task(FUNCTION).resized({"rows": 2}), "kernel_9")]
+    exec(only_file(gpumode, replace(bundle, kernels=[*bundle.kernels, specialist], routes=routes)), scope := {})
+    call = scope["custom_kernel"]
+    assert [call((x, W)) for x in (X, X[:2], X.repeat(2, 1))] == ["winner", "specialist", "winner"]
+    for x in (X[:1], X[:1], X.double()):
+        torch.testing.assert_close(call((x, W)), x.relu() * W)
+    assert caplog.text.count("The reference runs") == 2
+
+
+def test_a_submission_takes_the_harnesss_own_objects():
+    task = read_task(str(problem := ROOT / "tests/formats/gpumode/practice/history_py"))
+    source = kernel("(history['_buffers']['rows'][:2].sum(0) + x) * settings['gain']", "settings, history, x")
+    exec(text := only_file(gpumode, shipped(task, source, **task.origin)), scope := {})
+    harness = imported("history_reference", problem / "reference.py")
+    data = harness.generate_input(7, 0)
+    torch.testing.assert_close(scope["custom_kernel"](data), harness.ref_kernel(data))
+    assert "stream" not in text.lower()
+
+
+def test_a_cuda_submission_launches_on_the_default_stream_without_cupy(monkeypatch):
+    driver = mock.Mock(**{f"{name}.return_value": (0, name) for name in ("cuModuleLoadData", "cuModuleGetFunction")})
+    driver.cuLaunchKernel.return_value = driver.cuFuncSetAttribute.return_value = (0,)
+    monkeypatch.setitem(sys.modules, "cuda.bindings", mock.Mock(driver=driver))
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    exec(only_file(gpumode, on_gpu(CUDA)), scope := {})
+    package = scope["_package"]
+    binary = mock.Mock(**{"read_bytes.return_value": b'{"nothing": "Pqf"}\ncubin'})
+    monkeypatch.setattr(package._runtime.nvrtc.Unit, "cached", binary)
+    launcher = package.kernel.kernels.nothing
+    launcher[0, 32](None, 7, 2)
+    launcher[(2, 3), 32, 64](None, 7, 2)
+    parameters = (0, 7, 2.0), (ctypes.c_ulonglong, ctypes.c_longlong, ctypes.c_float)
+    driver.cuModuleLoadData.assert_called_once_with(b"cubin")
+    driver.cuLaunchKernel.assert_called_once_with("cuModuleGetFunction", 2, 3, 1, 32, 1, 1, 64, 0, parameters, 0)
+    driver.cuLaunchKernel.return_value = (1,)
+    with pytest.raises(RuntimeError, match="CUDA reports 1"):
+        launcher[1, 32](None, 7, 2)
+
+
+def test_a_samplers_solution_draws_the_random_numbers(tmp_path, monkeypatch):
+    task = read_task(str(ROOT / "tests/formats/flashinfer/definitions/sampling/likely_token.json"))
+    bundle = shipped(task, kernel("(probs * (probs > 0.2) / noise).argmax(1)", "probs, noise"))
+    bundle = replace(bundle, spec=task)
+    module, function = unpacked(json.loads(only_file(flashinfer, bundle)), tmp_path / "sampler")
+    monkeypatch.syspath_prepend(tmp_path)
+    run = getattr(importlib.import_module(f"sampler.{module}"), function)
+    assert run(torch.tensor([[0.1, 0.4, 0.1, 0.4]]).repeat(64, 1)).unique().tolist() == [1, 3]
 
 
 WORKERS = """

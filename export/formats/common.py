@@ -63,14 +63,19 @@ def uses_cupy(bundle: Bundle) -> bool:
     return any(re.search(pattern, kernel.source) for kernel in bundle.kernels)
 
 
-def device_notes(bundle: Bundle, project: str, outcome: str = "the reference runs in its place") -> list[str]:
-    """What stands between these kernels and a harness on a GPU. `outcome` is what becomes of a CPU kernel there."""
+def device_notes(
+    bundle: Bundle, project: str, outcome: str = "the reference runs in its place", needs_cupy: bool = True
+) -> list[str]:
+    """What stands between these kernels and a harness on a GPU.
+
+    `outcome` is what becomes of a CPU kernel there, and `needs_cupy` whether the user must install it for a CUDA one.
+    """
     if bundle.kind == "cpu":
         return [
             f"This kernel is for the CPU, and {project} gives it tensors on a GPU: there {outcome}. "
             "To compete, search again with backend=triton."
         ]
-    if uses_cupy(bundle):
+    if needs_cupy and uses_cupy(bundle):
         return [f"The kernel needs CuPy (cupy-cuda12x or cupy-cuda13x), which {project} does not install."]
     return []
 

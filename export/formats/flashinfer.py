@@ -25,7 +25,7 @@ def require_fit(spec: TaskSpec) -> None:
 def files(bundle: Bundle) -> Files:
     require_fit(spec := bundle.spec)
     package = as_text(module_files(replace(bundle, any_size=True)))  # Few of a definition's workloads are measured.
-    package["main.py"] = rendered("flashinfer_main.py")
+    package["main.py"] = rendered("flashinfer_main.py", noise_like=spec.origin.get("noise_like"))
     libraries = {"torch": True, "triton": uses_triton(bundle), "cupy": uses_cupy(bundle)}
     solution = {
         "name": bundle.name,

@@ -1,8 +1,10 @@
 """A package as one Python file that people can read, and that works when it is imported, run or given to `exec`."""
 
+import ast
 import itertools
 import re
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 
 from .common import digest_of, rendered
 
@@ -17,6 +19,18 @@ def single_file(template: str, name: str, files: Mapping[str, str], about: str, 
         literals={path: literal("\n" + text) for path, text in files.items()},
         **facts,
     )
+
+
+def imported_files(package: Mapping[str, str]) -> dict[str, str]:
+    """Without the modules that nothing imports."""
+    used = [path for path in package if path.endswith("__init__.py") or not path.endswith(".py")]
+    for path in used:
+        for node in ast.walk(ast.parse(package[path])) if path.endswith(".py") else ():
+            if isinstance(node, ast.ImportFrom) and node.level:
+                base = PurePosixPath(path).parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                named = [f"{base}.py", *(f"{base / alias.name}.py" for alias in node.names)]
+                used += [module for module in named if module in package and module not in used]
+    return {path: text for path, text in package.items() if path in used}
 
 
 def literal(text: str) -> str:

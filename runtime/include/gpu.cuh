@@ -85,7 +85,7 @@ template <class T, int N, class U> GPU_INLINE void store(T* p, At<N> j, Lanes<U>
 }
 
 // A store that the caches evict first.
-template <class T, int N, class U> GPU_INLINE void stream(T* p, At<N> j, Lanes<U> value) {
+template <class T, int N, class U> GPU_INLINE void store_evict_first(T* p, At<N> j, Lanes<U> value) {
     if constexpr (sizeof(T) * N == sizeof(uint4)) {
         Packed<T, N> packed = pack<T, N>(value);
         uint4 bits;
@@ -95,6 +95,7 @@ template <class T, int N, class U> GPU_INLINE void stream(T* p, At<N> j, Lanes<U
         store(p, j, value);
     }
 }
+template <class T, int N, class U> GPU_INLINE void stream(T* p, At<N> j, Lanes<U> v) { store_evict_first(p, j, v); }  // Its earlier name.
 
 // Elements that lie `step` apart.
 template <class T> struct Strided { T* first; long step; };
