@@ -91,7 +91,7 @@ def _nvrtc() -> Any:
     try:
         from cupy.cuda import nvrtc  # pyright: ignore
 
-        nvrtc.getVersion()
+        nvrtc.getVersion()  # pyright: ignore[reportAttributeAccessIssue]
     except (ImportError, OSError, RuntimeError) as error:
         raise BuildError(f"CUDA kernels need CuPy and NVRTC ({str(error).strip()[:200]}). {INSTALL_HINT}") from None
     return nvrtc

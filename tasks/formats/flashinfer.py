@@ -117,7 +117,7 @@ class _Problem:
             draft.steps.append(f"{made} = {draft.own.get(maker.name, maker.name)}({{{listed}}}, {DEVICE})")
         domains = self._write_inputs(draft, said, made)
         tolerances = [self._workloads[i].tolerance for i in self._choice.kept]
-        origin = {"format": "sol-execbench" if self._is_sol else "flashinfer", "name": definition.name}
+        origin: dict[str, Any] = {"format": "sol-execbench" if self._is_sol else "flashinfer", "name": definition.name}
         origin |= {"inputs": list(definition.inputs), "outputs": list(definition.outputs)}
         instructions = definition.instructions
         if noise:
