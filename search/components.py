@@ -44,7 +44,7 @@ class Components:
         mutators = {"synthesis": Synthesis(structures, store)}
         models: Sequence[str] = list(llm.models) if llm else []
         self.selection = Selection(store, config, structures.seeds(), tuner, mutators, models, planner, surrogate)
-        self.llm_author = planner and llm and LlmAuthor(store, planner, self.selection.grid, llm, rooflines, recalled)
+        self.llm_author = planner and llm and LlmAuthor(store, planner, self.selection.grid, llm, recalled)
 
     def remember(self) -> None:
         """Leave what the plan has shown in the memory, once the winner is confirmed."""

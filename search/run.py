@@ -143,7 +143,8 @@ class Run:
         spec, target = task.spec, self._cluster.device.target
         backend = load_backend(target)
         machine = self._cluster.device.description, backend.guidance(), backend.kind, target.can_time
-        return Setting(spec.text, spec.helpers, spec.dtype, task.instructions, *machine)
+        timed = self._cluster.device.rooflines, self._config.eval.cuda_graphs
+        return Setting(spec.text, spec.helpers, spec.dtype, task.instructions, *machine, *timed)
 
 
 def _go_without_timing(store: Store | None, listener: Listener) -> None:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ...archive import Call, Candidate, Proposal, Store, Variant
+from ...archive.reference import MUTATOR
 from ...conf import LlmConfig, RunError
 from .edits import Unusable
 from .guidance import Population, first_variant, variant_in
@@ -43,12 +44,16 @@ class Llm:
         self._rng = random.Random(f"{seed}/{store.transcript.spending().calls}")
         self._history: deque[Candidate] = deque(maxlen=HISTORY)
         self.children = 0
+        self.baselines: dict[str, Any] = {"reference": None, "timings": ()}  # For a prompt.
         self._evolutions = len(store.transcript.replies("evolve"))
         judged = store.transcript.replies("judge")
         self._diagnoses = {about["order"]["parents"][0]: diagnosis_in(reply) for _, about, reply in judged}
 
     def tell(self, candidate: Candidate) -> None:
         self.population.tell(candidate)
+        if candidate.evaluation and candidate.fitness:
+            self.baselines["timings"] = candidate.evaluation.timings  # The latest have all baselines that are ready.
+            self.baselines["reference"] = candidate if candidate.mutator == MUTATOR else self.baselines["reference"]
         if candidate.is_from_llm:
             self._history.append(candidate)
             self.children += 1
@@ -107,6 +112,7 @@ class Llm:
         failed = parents[0].candidate if order.kind == "repair" else None
         unusable = self._store.transcript.call(failed.genes["call"]) if failed and not parents[0].source else None
         return {
+            **self.baselines,
             "setting": self.setting,
             "variant": variant,
             "order": order,

@@ -1,6 +1,7 @@
 """What an LLM is told. Each prompt starts with all that a run's prompts share, where providers can cache it."""
 
 import difflib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import jinja2
 
 from ...archive import Candidate
-from ...evaluators import BASELINE_NAMES, EXPERT, Cell, Kind, cell_name
+from ...evaluators import BASELINE_NAMES, EXPERT, Cell, Kind, Roofline, cell_name
 from .guidance import MAX_SECTION
 from .models import tokens_in
 
@@ -39,6 +40,8 @@ class Setting:
     guidance: str
     kind: Kind
     is_timed: bool
+    rooflines: Sequence[Roofline] = ()
+    cuda_graphs: bool = False
 
     def cell_name(self, cell: Cell) -> str:
         return cell_name(cell, self.kind)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from ...archive import Call, Store
 from ...archive.grid import Grid
 from ...archive.memory import Lesson
 from ...conf import UsageError
-from ...evaluators import AXES, Cell, Roofline
+from ...evaluators import AXES, Cell
 from ...mutators.llm.edits import Unusable
 from ...mutators.llm.mutator import Llm, Outcome
 from ...mutators.llm.order import Order
@@ -31,11 +31,9 @@ class LlmAuthor:
         planner: Planner,
         grid: Grid,
         llm: Llm,
-        rooflines: Sequence[Roofline],
         recalled: Iterable[tuple[Lesson, float]],
     ) -> None:
         self._store, self._planner, self._plan, self._grid, self._llm = store, planner, planner.plan, grid, llm
-        self._rooflines = rooflines
         written = [(lesson, weight) for lesson, weight in recalled if not lesson.move]
         written.sort(key=lambda pair: -pair[1] * (0.1 + abs(math.log(pair[0].gain or 1))))
         self._lessons = [lesson for lesson, _ in written[:MOST_LESSONS]]
@@ -110,7 +108,7 @@ class LlmAuthor:
         judged = [strategy for strategy in ended if strategy.state == "closed" and plan.evidence[strategy.id].measured]
         return {
             "setting": self._llm.setting,
-            "rooflines": self._rooflines,
+            **self._llm.baselines,
             "best": Shown(elites[0], self._store.source(elites[0].id)) if elites else None,
             "elites": elites[1:MOST_ELITES],
             "moves": [move for move in plan.newest("rules") if plan.evidence[move.id].measured][::-1][:MOST_ENDED],
