@@ -22,11 +22,32 @@ def loaded(source, task, reference):
     return model
 
 
+def sharing(result, inputs, model):
+    """For each output, the inputs, weights and outputs that share its memory, and its offset from each."""
+    outputs = tensors_in(result)
+    everything = [*tensors_in(inputs), *named_weights(model).values(), *outputs]
+    return [
+        [
+            (i, output.storage_offset() - other.storage_offset())
+            for i, other in enumerate(everything)
+            if other.untyped_storage().data_ptr() == output.untyped_storage().data_ptr()
+        ]
+        for output in outputs
+    ]
+
+
+def strides(result):
+    return [[step for step, size in zip(x.stride(), x.shape, strict=True) if size > 1] for x in tensors_in(result)]
+
+
 def assert_matches(source, task, inputs=None):
-    reference, inputs = randomise_weights(task.model(), 1), inputs or task.inputs(1)
+    """The outputs' strides are compared only on the task's own inputs."""
+    reference, is_own, inputs = randomise_weights(task.model(), 1), not inputs, inputs or task.inputs(1)
     expected = task.run(reference, inputs)
     with torch.no_grad():
-        got = loaded(source, task, reference)(*inputs)
+        got = (kernel := loaded(source, task, reference))(*inputs)
+    assert sharing(got, inputs, kernel) == sharing(expected, inputs, reference)
+    assert not is_own or strides(got) == strides(expected), f"{strides(got)}, not {strides(expected)}"
     tolerance = {torch.bfloat16: 5e-2, torch.float16: 6e-3}.get(task.dtype or tensors_in(inputs)[0].dtype, 1e-4)
     sizes = [
         float(each.float().nan_to_num(0, 0, 0).abs().mean())
@@ -41,6 +62,62 @@ def assert_generic(source, task):
     assert_matches(source, task.resized({name: 2 * size + 4 for name, size in task.sizes.items()}))
 
 
+def assert_as_accurate(source, task_spec):
+    """Wherever PyTorch itself is near the float64 result. The task has one input."""
+    task = Task(task_spec)
+    kernel, (x,) = loaded(source, task, reference := task.model()), task.inputs()
+    inputs = {f"scaled by {scale}": x * scale for scale in (1, 1e-30, 1e-20, 1e-15, 1e15, 1e30)}
+    inputs |= {"offset": x + 1000, "constant": torch.full_like(x, 10000.1), "constant rows": x * 0 + x[:, :1] * 1000}
+    inputs["masked"] = x.masked_fill(x > 0.5, torch.finfo(x.dtype).min)
+    for name, hard in inputs.items():
+        results = zip(kernel(hard), reference(hard), reference(hard.double()), strict=True)
+        for number, (*ours_and_eager, exact) in enumerate(results):
+            scale = exact.abs() + exact.abs().mean() + 1e-38
+            ours, eager = (((y - exact).abs() / scale).nan_to_num(torch.inf).max() for y in ours_and_eager)
+            assert eager > 0.01 or ours <= max(4 * eager, 4e-6), f"output {number}, {name}: {ours}, not {eager}"
+
+
+WIDE = {"sizes": "rows = 40\ncols = 1000"}
+HARD = {
+    "norms": spec("F.layer_norm(x * 1.1, x.shape[1:]), x.std(0), (x * 1.1).softmax(1)", **WIDE),
+    "variances": spec(
+        "x.var(1), x.std(1), x.var(0), x.std(), F.group_norm(x[None], 2), F.instance_norm(x[None])", **WIDE
+    ),
+    "rewrites": spec(
+        "(x / 3).log_softmax(1), (x * 0.3).softmax(0), (x * 0.7).logsumexp(1), x / (x * x).sum(1, keepdim=True), "
+        "F.normalize(x), F.gelu(x, approximate='tanh'), F.mish(x), F.softplus(x), F.silu(x)",
+        **WIDE,
+    ),
+}
+SEMANTICS = {
+    "copies and views": spec(
+        "h = x.exp()\nreturn h, h.clone(), h, h[1:, :, ::2], (h * 2).mT.contiguous(), x.mT.sin(), x[1:].mT, x.clone()",
+        **CUBE,
+    ),
+    "the input itself": spec("x.exp(), x, F.dropout(x, 0.1, False), x.chunk(2, -1)[1], x.unfold(2, 2, 1)", **CUBE),
+    "copies at some strides": spec("x.exp(), x.mT.contiguous(), x.mT.reshape(-1), x[..., :8].contiguous()", **CUBE),
+    "operators that change nothing": spec(
+        "h = x.amax(1)\nreturn h[None], h[:, None], h[:, None].sum(1), h.pow(1), h.to(h.dtype, copy=True)", **CUBE
+    ),
+    "weights": spec(
+        "x @ self.w, self.w, self.w.T, self.w.T.contiguous(), (twice := self.w * 2), twice[1], twice.T",
+        init="self.w = nn.Parameter(torch.randn(cols, cols))",
+        **CUBE,
+    ),
+    "channels last": spec(
+        "self.norm(self.conv(x.relu())).relu(), F.group_norm(x, 2), x.exp().contiguous(), x.flatten(1).softmax(1)",
+        init="self.conv, self.norm = nn.Conv2d(cols, 4, 1), nn.BatchNorm2d(4)",
+        inputs="torch.randn(2, cols, rows, 5).contiguous(memory_format=torch.channels_last)",
+        sizes="rows = 3\ncols = 8",
+    ),
+    "strides from operators": spec(
+        "torch.einsum('bik,bjk->jbi', x, x.relu()), x.mT.exp().sort(1).values, x.mT > 0, self.norm(x.mT).relu(), "
+        "x[None].exp().to(memory_format=torch.channels_last)",
+        init="self.norm = nn.BatchNorm1d(cols)",
+        **CUBE,
+    ),
+    "rounding": spec("(x * 1100).bfloat16() - x * 1024, (x * 1100).half() - x * 1024", **CUBE),
+}
 TASKS = {
     "activations": (
         spec("F.gelu(x) + F.softplus(y) * F.elu(x) - F.mish(y) / (1 + F.hardswish(x).abs()) + F.leaky_relu(y)", **PAIR),

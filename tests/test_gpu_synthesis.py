@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 import on_host
 import pytest
 import torch
-from graphs import CUBE, LABELS, TASKS, random_task, random_walk
+from graphs import CUBE, HARD, LABELS, SEMANTICS, TASKS, assert_as_accurate, random_task, random_walk
 from helpers import spec
 from kernelqd.evaluators.protocol.target import ARCHITECTURES, Target
 from kernelqd.mutators.params import read_params, with_params
@@ -30,9 +30,9 @@ pytestmark = pytest.mark.parametrize("backend", ["triton", "cuda"])
 def check():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), on_host.start) as pool:
 
-        def call(source, *rest, params=SMALL):
+        def call(source, *rest, params=SMALL, by=on_host.check):
             source = with_params(source, {name: params.get(name, value) for name, value in read_params(source).items()})
-            pool.submit(on_host.check, source, *rest).result()
+            pool.submit(by, source, *rest).result()
 
         yield call
 
@@ -100,6 +100,26 @@ def test_a_long_lone_row_is_split_and_large_tensors_get_wide_offsets(check, back
     assert "SPLITS" in source
     check(source, task, [{"rows": 5, "cols": 33}])
     check(source.replace("2**30", "2"), task, [{"rows": 5, "cols": 33}])
+
+
+@pytest.mark.parametrize("name", SEMANTICS if EVERY_SEED else ["copies and views", "channels last", "rounding"])
+@pytest.mark.slow
+def test_strides_aliasing_and_casts(check, backend, name):
+    check(printed(SEMANTICS[name], backend), SEMANTICS[name], params={})
+
+
+@pytest.mark.parametrize("name", HARD if EVERY_SEED else ["norms"])
+@pytest.mark.slow
+def test_hard_inputs(check, backend, name):
+    task = HARD[name].resized({"rows": 6, "cols": 200})
+    check(printed(task, backend), task, by=assert_as_accurate, params={"THREADS": 64})
+
+
+@pytest.mark.slow
+def test_long_sums_are_compensated(check, backend):
+    task = spec("x.sum(0),", sizes="rows = 3000\ncols = 2")
+    params = {"THREADS": 32, "BLOCK": 32, "STRIP": 8}
+    check(printed(task, backend, reduction="looped"), task, by=assert_as_accurate, params=params)
 
 
 @pytest.mark.parametrize("seed", range(40 if EVERY_SEED else 3))

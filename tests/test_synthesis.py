@@ -60,7 +60,8 @@ def test_kernel_is_right_at_other_sizes(name):
     [
         ("y[...] = x.softmax(1)\nreturn y", True),
         ("y[:] = x * 2\nreturn y.sum(1)", True),
-        ("y.copy_(t := x.exp())\nreturn t.T", False),
+        ("y.copy_(t := x.exp())\nreturn t.T", True),
+        ("y += x\nreturn y[1:].T", False),
         ("y += x\nreturn F.rms_norm(y, y.shape[1:]), y", False),
         ("old = y.clone()\ny.copy_(x * 2)\nx[:, 1:] = old[:, :-1]\nreturn old.T", False),
     ],

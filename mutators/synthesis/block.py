@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .kernel import Term, is_mask, walk
+from .kernel import UNFUSED, Term, is_mask, walk
 from .names import Names
 from .values import SCANS
 
@@ -63,7 +63,8 @@ class Block:
         for term in remaining:
             args = [self.known[each] for each in term.args]
             is_plain = args and term.op not in ("load", *SCANS)
-            expression = self._applied(term.op, args) if is_plain else self._leaf(term, args)
+            op = "difference" if term.detail is UNFUSED else term.op
+            expression = self._applied(op, args) if is_plain else self._leaf(term, args)
             is_simple = term.op == "constant" or expression.text.isidentifier()
             if not is_simple and (
                 uses[term] > 1 or term in named or term.op in SCANS or len(expression.text) > LONGEST_INLINE

@@ -2,10 +2,12 @@
 
 import ast
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
-from ...tasks.source import statements_behind
+from ...tasks.source import bound_names, statements_behind
 from ...tasks.task import Task
+from .constants import redrawn_globals
 
 TAIL = "\n\n\nclass ModelNew(Model):\n    pass\n"
 
@@ -13,16 +15,22 @@ TAIL = "\n\n\nclass ModelNew(Model):\n    pass\n"
 def reference_as_kernel(task: Task) -> str:
     """A kernel file that is the reference itself."""
     tree = ast.parse(task.spec.text)
-    if not (model := _model_class(tree)):
-        return _printed(statements_behind(tree, ["Model"])) + TAIL
     statements = statements_behind(tree, ["Model"])
+    for name, constant in redrawn_globals(task, sorted(set().union(*map(bound_names, statements)))).items():
+        after = max(i for i, statement in enumerate(statements) if name in bound_names(statement)) + 1
+        statements[after:after] = ast.parse(f"{constant.text}\n{name} = {constant.name}()").body
+    if not (model := _model_class(tree)):
+        return _printed(statements) + TAIL
     _rename(model)
     return '"""The reference, unchanged."""\n\n' + _printed(statements) + "\n"
 
 
-def constructor(task: Task, condition: str | None) -> tuple[list[str], str]:
-    """Imports, and the text up to where ModelNew's other methods go. It declines if `condition` holds."""
-    tree = ast.parse(task.spec.text)
+def constructor(task: Task, condition: str | None, names: Iterable[str] = ()) -> tuple[list[str], str]:
+    """Imports, and the text up to where ModelNew's other methods go. It declines if `condition` holds.
+
+    `names` are more of the task's module-level names to define.
+    """
+    tree, needed = ast.parse(task.spec.text), ["Model", *names]
     guard = (
         ast.parse(f"if {condition}:\n    raise NotImplementedError('made for other settings')").body
         if condition
@@ -37,10 +45,10 @@ def constructor(task: Task, condition: str | None) -> tuple[list[str], str]:
             method.body = method.body[ast.get_docstring(method) is not None :] or [ast.Pass()]
         if guard:
             methods["__init__"].body[:0] = guard
-        statements = statements_behind(tree, ["Model"])
+        statements = statements_behind(tree, needed)
         _rename(model)
     else:
-        statements = statements_behind(tree, ["Model"]) + ast.parse("class ModelNew(Model): ...").body
+        statements = statements_behind(tree, needed) + ast.parse("class ModelNew(Model): ...").body
         subclass: Any = statements[-1]
         subclass.body = []
         if guard:

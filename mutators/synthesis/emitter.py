@@ -9,7 +9,7 @@ import torch
 
 from .poly import Dim, Poly, is_unit
 from .sizes import Sizes
-from .values import BYTES, COMPARISONS, ELEMENTS, FLOATS, LAYOUTS, LOGIC, Code, Shape, Stride, Value, require
+from .values import BYTES, COMPARISONS, ELEMENTS, FLOATS, LAYOUTS, LOGIC, ROUNDINGS, Code, Shape, Stride, Value, require
 
 EXACT = 2**24  # Whole numbers below this are exact in float32.
 
@@ -19,6 +19,7 @@ class Emitter:
 
     def __init__(self, sizes: Sizes) -> None:
         self.values: list[Value] = []
+        self.permuted: set[Value] = set()  # Those that may lie in memory in another order than their dimensions'.
         self.sizes = sizes
         self.unit: Dim = (1,) * sizes.traces
 
@@ -55,6 +56,13 @@ class Emitter:
         is_wide = isinstance(x, Value) and x.dtype in (torch.int32, torch.int64)
         return self.add(Value("copy", (x,), x.shape, torch.float32, x.name)) if is_wide else self.as_float(x)
 
+    def narrowed(self, x: Any, dtype: torch.dtype | None) -> Value:
+        """As `rounded`, and then rounded to `dtype` if that is narrower than float32."""
+        if dtype in ROUNDINGS and isinstance(x, int | float):
+            return self.as_float(torch.tensor(x, dtype=torch.float64).to(dtype).item())
+        is_held = isinstance(x, Value) and x.dtype in (*BYTES, torch.bool)
+        return self(ROUNDINGS[dtype], self.rounded(x)) if dtype in ROUNDINGS and not is_held else self.rounded(x)
+
     def as_mask(self, x: Any) -> Value:
         return x if isinstance(x, Value) and x.dtype == torch.bool else self("ne", self.rounded(x), 0)
 
@@ -90,6 +98,8 @@ class Emitter:
             self.sizes.equate([x.shape[i] for i in old], [shape[i] for i in new])
         while x.op == "reshape":
             x = x.args[0]
+        if x in self.permuted:  # If the reshape cannot be followed, this view is stored, and is contiguous.
+            x = self.permute(x, range(len(x.shape)))
         return self.add(Value("reshape", (x,), shape, x.dtype, x.name))
 
     def unsqueeze(self, x: Value, position: int) -> Value:

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .emitter import groups
-from .kernel import Term, walk
+from .graph import Graph
+from .kernel import UNFUSED, Term, walk
 from .places import Axes, Axis, Index, Place, axes_of, counting, flat
 from .poly import ONE, Poly, is_unit
-from .sizes import Sizes
-from .values import COMPARISONS, COSTLY, HEAVY, LEAVES, REDUCTIONS, SCANS, Code, Value
+from .values import COMPARISONS, COSTLY, HEAVY, LEAVES, REDUCTIONS, ROUNDINGS, SCANS, Code, Value
 
 MAX_DEPTH = 100  # Of one kernel's expression. It keeps builds short and Python's stack shallow.
 MOST_PLACES = 2  # At which one turn of a kernel computes a value. A stencil of stencils would multiply them.
@@ -47,9 +47,9 @@ class Context:
 class Fusion:
     """One attempt at a kernel. Raises Again and Separate. A load's detail is here a Value and an Index."""
 
-    def __init__(self, root: Value, in_memory: Collection[Value], axes: Axes, sizes: Sizes, for_gpu: bool) -> None:
+    def __init__(self, root: Value, in_memory: Collection[Value], axes: Axes, graph: Graph, for_gpu: bool) -> None:
         self.root, self.axes, self.for_gpu = root, axes, for_gpu
-        self._in_memory, self._sizes = in_memory, sizes
+        self._in_memory, self._sizes, self._orders = in_memory, graph.sizes, graph.memory.orders
         self.reduced: list[Axis] = []
         self.keys: list[Axis] = []  # Of attention.
         self.contraction: Value | None = None
@@ -59,7 +59,7 @@ class Fusion:
         axes.all.clear()
         place = tuple(axes.along(axes.new((root, i), size)) for i, size in enumerate(self._shape(root)))
         self.stores = [
-            (root, self.address(root, place).at(turns), self._term(root, place, Context(turns)))
+            (root, self.address(root, place).at(turns), _to_store(root, self._term(root, place, Context(turns))))
             for turns in list(axes.turns(axes.all))
         ]
         self._require_few_repeats()
@@ -77,7 +77,8 @@ class Fusion:
         return [axis for axis in self.axes.all if not self.axes.is_unrolled(axis)]
 
     def address(self, value: Value, place: Place) -> Index:
-        return flat(place, self._shape(value))
+        shape, order = self._shape(value), self._orders.get(value, range(len(place)))
+        return flat([place[i] for i in order], [shape[i] for i in order])
 
     def also_store(self, wanted: Collection[Value]) -> None:
         """Those of which it computes every element once anyway."""
@@ -87,7 +88,7 @@ class Fusion:
                 is_whole = place == tuple(counting(index.axes) for index in place)
                 is_whole &= [Poly.product(axis.size for axis in index.axes) for index in place] == self._shape(value)
                 if is_whole and axes_of(place) in (kept, kept if self.contraction else set(self.looped)):
-                    self.stores.append((value, self.address(value, place), term))
+                    self.stores.append((value, self.address(value, place), _to_store(value, term)))
 
     def _shape(self, value: Value) -> list[Poly]:
         return list(map(self._sizes.of, value.shape))
@@ -127,11 +128,23 @@ class Fusion:
         args = [self._term(each, _broadcast(each, place), below) for each in value.args]
         # One division for a whole row, not for each element, unless a last bit could decide something.
         if value.op == "div" and args[1].axes < args[0].axes and not context.is_decisive:
-            return self._new("mul", args[0], self._new("div", self._number(ONE), args[1]))
+            return self._by_reciprocal(*args)
         match value.op, args:
+            case "sub", [x, y] if _ends_in_product(x) and y.axes < x.axes and value.args[1].source.op not in LEAVES:
+                return self._new("sub", x, y, detail=UNFUSED)
+            case op, [x] if op in ROUNDINGS.values() and op == _precision(x):
+                return x
             case "exp", [Term("sub", (x, Term("max", (same,))))] if x is same and not self.for_gpu:
                 return self._new("exp_nonpositive", *args)
         return args[0] if value.op == "copy" else self._new(value.op, *args)
+
+    def _by_reciprocal(self, x: Term, divisor: Term) -> Term:
+        """The reciprocal of a subnormal number overflows, so a divisor that may be one is scaled, and x with it."""
+        if not _is_never_subnormal(divisor):
+            tiny, large = (self._new("constant", detail=2.0**power) for power in (-100, 64))
+            scale = self._new("where", self._new("lt", self._new("abs", divisor), tiny), large, self._number(ONE))
+            x, divisor = self._new("mul", x, scale), self._new("mul", divisor, scale)
+        return self._new("mul", x, self._new("div", self._number(ONE), divisor))
 
     # Each of these is found by its primitive's name.
 
@@ -145,7 +158,7 @@ class Fusion:
     def _through_reshape(self, value: Value, place: Place, context: Context) -> Term:
         (source,) = value.args
         if self._is_in_memory(source):
-            return self._load(source, self.address(value, place), context)
+            return self._load(source, flat(place, self._shape(value)), context)
         inner, before, after = [Index()] * len(source.shape), self._shape(source), self._shape(value)
         for old, new in groups(source.shape, value.shape):
             number = flat([place[i] for i in new], [after[i] for i in new])
@@ -284,6 +297,29 @@ class Fusion:
             is_repeated = total >= MOST_REPEATS * _count(term.axes) and term.axes.issuperset(innermost)
             if value.op in COSTLY and term.axes and is_repeated and not self.contraction and value is not self.root:
                 raise Separate([value])
+
+
+def _precision(term: Term) -> str | None:
+    """The rounding that would leave it as it is."""
+    return ROUNDINGS.get(term.detail[0].dtype) if term.op == "load" else term.op
+
+
+def _to_store(value: Value, term: Term) -> Term:
+    """A store rounds anyway."""
+    return term.args[0] if value.dtype in ROUNDINGS and term.op == ROUNDINGS[value.dtype] else term
+
+
+def _ends_in_product(term: Term) -> bool:
+    return term.op == "mul" or (term.op in ("neg", "where") and any(map(_ends_in_product, term.args)))
+
+
+def _is_never_subnormal(term: Term) -> bool:
+    match term:
+        case Term("sum", (Term("exp" | "exp_nonpositive", (Term("sub", (x, Term("max", (same,)))),)),)):
+            return x is same
+        case Term("add" | "sub" | "at_least" | "maximum", args):
+            return any(arg.op in ("constant", "scalar") and arg.detail != 0 for arg in args)
+    return term.op in ("constant", "scalar", "sqrt", "rsqrt")
 
 
 def _count(axes: Iterable[Axis]) -> int:

@@ -17,6 +17,7 @@ from .names import PYTHON_WORDS, Names
 from .poly import Dim, Poly
 from .printing import listed
 from .sizes import Relation, is_fixed
+from .strides import dense_strides
 from .values import Call, Code, NotLowered, Value, is_literal, values_in
 
 DECLINE = "    raise NotImplementedError"
@@ -58,13 +59,19 @@ class _Printer:
         self._graph, self._sizes, self._steps, self._for_gpu = graph, graph.sizes, steps, for_gpu
         self._device = "cuda" if for_gpu else "cpu"
         functions = {step.function for step in steps if isinstance(step, Launch)}
-        self._names = Names(PYTHON_WORDS | graph.arguments.keys() | functions)
+        self._constants = {constant.name for constant in graph.constants}
+        modules = {module.partition(".")[0] for module in graph.form.imports}
+        self._names = Names(
+            PYTHON_WORDS | graph.arguments.keys() | functions | self._constants | graph.form.names | modules
+        )
         self._forward: list[str] = []
         self._prepare: list[str] = []
         self._prepared: list[str] = []  # The names that `prepare` gives values.
         self._relations = list(graph.sizes.relations)
         self._checked: set[Value] = set()
-        self._dense: list[Value] = []
+        self._dense: dict[Value, str] = {}  # The name of each one's memory, as a kernel takes it.
+        calls = [[step.call.args, step.call.kwargs] for step in steps if isinstance(step, Value) and step.call]
+        self._keeps_strides = {*values_in([calls, graph.results]), *graph.writes}
 
     def host(self, task: Task) -> Host:
         signature, conditions = self._signature(task)
@@ -73,6 +80,7 @@ class _Printer:
             self._names.fix(value, value.detail)
         for value in [*(each for each in self._sizes.origins.values() if each.op == "weight"), *inputs]:
             self._check(value)
+        self._check_strides()
         if self._for_gpu and inputs:  # Kernels are launched on the current device.
             conditions.append(f"{self._name(inputs[0])}.get_device() != torch.cuda.current_device()")
         for a, b in itertools.combinations(inputs, 2):
@@ -84,7 +92,7 @@ class _Printer:
             self._launch(step) if isinstance(step, Launch) else self._leave_to_pytorch(step)
         for target, value in self._graph.writes.items():
             self._write_back(target, value)
-        self._forward.append(f"return {self._argument(self._graph.result)}")
+        self._forward.append(f"return {self._graph.form.text.format(*map(self._argument, self._graph.results))}")
         used = {name for line in self._forward for name in _NAME.findall(line)}
         if handed := [name for name in self._prepared if name in used]:
             self._forward.insert(0, listed("(", handed, f"{',' * (len(handed) == 1)}) = self.prepared"))
@@ -127,13 +135,21 @@ class _Printer:
             self._assign(lines, targets, f"{name}.shape", unpacks=True)
         if lines is self._prepare and self._sizes.are_fixed(shape):
             text = f"checked({name}, {_tuple(list(map(self._size, shape)))}, {value.dtype})"
-            self._assign(lines, [self._names(value, value.name)], text)
-            self._dense.append(value)
+            self._assign(lines, [self._dense_name(value)], text)
             return
         tests = [] if new and all(new) else [f"{name}.shape != {_tuple(list(map(self._size, shape)))}"]
         tests += [f"not {name}.numel()"] * any(new)
         tests += [f"{name}.dtype != {value.dtype}", *[f"not {name}.is_{self._device}"] * (value.op != "call")]
         _decline_if(self._forward, " or ".join(tests))
+
+    def _check_strides(self) -> None:
+        memory = self._graph.memory
+        for value, strides in memory.strides.items():
+            self._check(value)
+            name = value.detail
+            _decline_if(self._scope(value), f"{name}.stride() != {self._argument(strides)}")
+            if value in memory.offsets:
+                _decline_if(self._scope(value), f"{name}.storage_offset() != {memory.offsets[value]}")
 
     def _relate(self) -> None:
         """Work out, or check, each size whose formula has all that it needs."""
@@ -173,9 +189,11 @@ class _Printer:
         for value in launch.results:
             self._assign(self._forward, [self._name(value)], self._allocation(value))
             self._checked.add(value)
-            self._dense.append(value)
+            self._dense[value] = self._name(value)
         head = launch.function if self._for_gpu else f"kernels.{launch.function}"
-        arguments = list(map(self._argument, launch.arguments))
+        arguments = [
+            self._dense[given] if isinstance(given, Value) else self._argument(given) for given in launch.arguments
+        ]
         if launch.may_fail:
             self._forward += [listed(f"if {head}(", arguments, "):"), '    raise IndexError("a label is out of range")']
         else:
@@ -183,35 +201,44 @@ class _Printer:
 
     def _write_back(self, target: Value, value: Value) -> None:
         own, new = target.detail, self._name(value)
-        self._names.fix(target, own)
         copy = f"{own}.copy_({new})"
         self._forward += [f"if {new} is not {own}:", f"    {copy}"] if self._buffer_for(value) is target else [copy]
 
     def _buffer_for(self, value: Value) -> Value | None:
         """An input that ends up holding `value`, and that nothing reads, so that a kernel may write straight to it."""
         read = values_in([step.arguments if isinstance(step, Launch) else step.args for step in self._steps])
-        if value.call or any(each.source is value.source for each in values_in(self._graph.result)):
+        if value.call or value in self._graph.memory.orders:
+            return None
+        if any(each.source is value.source for each in values_in(self._graph.results)):
             return None
         return next((own for own, new in self._graph.writes.items() if new is value and own not in read), None)
 
     def _make_dense(self, value: Value) -> None:
         if value not in self._dense:
-            name = self._name(value)
-            if value in self._graph.writes:  # The caller's tensor keeps its name, to be written to.
-                self._names.fix(value, self._names.fresh(f"dense_{name}"))
-            self._assign(self._scope(value), [self._name(value)], f"{name}.contiguous()")
-            self._dense.append(value)
+            order = self._graph.memory.orders.get(value)
+            text = f"{self._name(value)}{f'.permute{order}' if order else ''}.contiguous()"
+            self._assign(self._scope(value), [self._dense_name(value)], text)
+
+    def _dense_name(self, value: Value) -> str:
+        """A tensor that PyTorch or the caller sees keeps its own name, and with it its strides and its memory."""
+        is_apart = value in self._keeps_strides or value in self._graph.memory.orders
+        self._dense[value] = self._names.fresh(f"dense_{value.name}") if is_apart else self._names(value, value.name)
+        return self._dense[value]
 
     def _allocation(self, value: Value) -> str:
         """PyTorch takes a tensor's dtype and device from another faster than from arguments."""
         if buffer := self._buffer_for(value):
             return f"{buffer.detail}.contiguous()"
         shape = _tuple(list(map(self._size, value.shape)))
+        orders = self._graph.memory.orders
+        if value in orders:
+            strides = self._argument(dense_strides(list(map(Poly.of, value.shape)), orders[value]))
+            return f'torch.empty_strided({shape}, {strides}, dtype={value.dtype}, device="{self._device}")'
         alike = [each for each in self._dense if each.dtype == value.dtype and self._scope(each) is self._forward]
-        if twin := next((each for each in alike if each.shape == value.shape), None):
-            return f"torch.empty_like({self._name(twin)})"
+        if twin := next((each for each in alike if each.shape == value.shape and each not in orders), None):
+            return f"torch.empty_like({self._dense[twin]})"
         if alike:
-            return f"{self._name(alike[0])}.new_empty({shape})"
+            return f"{self._dense[alike[0]]}.new_empty({shape})"
         return f'torch.empty({shape}, dtype={value.dtype}, device="{self._device}")'
 
     def _packed(self, packed: Packed) -> str:
@@ -246,6 +273,8 @@ class _Printer:
         args = [self._argument(each) for each in call.args]
         if call.function == "getitem":
             return f"{args[0]}[{args[1]}]"
+        if call.function in self._constants:
+            return f"{call.function}(){'.cuda()' * self._for_gpu}"
         device = {"device": self._device} if self._for_gpu and call.function == "torch.tensor" else {}
         keywords = [f"{name}={self._argument(each)}" for name, each in (call.kwargs | device).items()]
         return f"{call.function}({', '.join(args + keywords)})"

@@ -11,6 +11,9 @@ from .poly import Poly
 from .values import COMPARISONS, CONTRACTIONS, COSTLY, LOGIC, REDUCTIONS, Value
 
 Family = Literal["pointwise", "rows", "columns", "product", "attention"]
+# The detail of a subtraction that must not be fused with the product before it. Where a row's maximum or mean is taken
+# off, the product's rounding error would be left over, and at large magnitudes it dwarfs the result.
+UNFUSED = "unfused"
 
 
 @dataclass(frozen=True, eq=False)

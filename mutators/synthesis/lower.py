@@ -1,30 +1,37 @@
 """From several traces of a reference to one Graph that holds for all their sizes."""
 
 import contextlib
+import functools
 import inspect
 import math
 import operator
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_leaves
 
 from ...runtime.weights import named_weights
 from ...tasks.shapes import shape_knobs
 from ...tasks.task import Task
 from . import numbers
+from .alignment import aligned, origin
+from .constants import MOST_LISTED, Constant, attribute_holding, constant_for
+from .containers import result_form
 from .emitter import Emitter
-from .graph import Graph
+from .graph import Graph, Memory
 from .names import FILE_WORDS
 from .poly import Dim
 from .rules import is_given, lower_operator
 from .rules.layouts import VIEWS
 from .sizes import Sizes, is_fixed
+from .strides import StrideDependence, base_of, may_alias, memory_order, traced_strides
 from .trace import Trace, other_traces, trace
-from .values import BYTES, Call, Code, NotLowered, Shape, Value, is_literal, require, values_in
+from .values import BYTES, LEAVES, Call, Code, NotLowered, Order, Shape, Value, is_literal, require, values_in
 
 MAX_NODES = 2000
 _OUTPUTS = (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION)
@@ -40,6 +47,7 @@ class Reading:
         base, knobs = trace(task), shape_knobs(task, weights_too=True)
         if len(base.program.graph.nodes) > MAX_NODES:
             raise NotLowered(f"the reference has more than the limit of {MAX_NODES} operations")
+        self._dependence = StrideDependence(base)
         with contextlib.suppress(NotLowered):
             self._adopt([base, *other_traces(task, knobs)])
             return
@@ -58,21 +66,26 @@ class Reading:
     def graph(self, left_out: frozenset[str] = frozenset()) -> Graph:
         """The operators of the families that are `left_out` stay PyTorch calls."""
         if left_out not in self._graphs:
-            self._graphs[left_out] = _Lowering(self._traces, left_out).graph()
+            self._graphs[left_out] = _Lowering(self._traces, left_out, self._dependence).graph()
         return self._graphs[left_out]
 
     def _adopt(self, traces: Sequence[Trace]) -> None:
-        self._graphs, self._traces = {frozenset(): _Lowering(traces, frozenset()).graph()}, traces
+        self._graphs, self._traces = {frozenset(): _Lowering(traces, frozenset(), self._dependence).graph()}, traces
 
 
 class _Lowering:
-    def __init__(self, traces: Sequence[Trace], left_out: frozenset[str]) -> None:
-        self._traces, self._left_out = traces, left_out
+    def __init__(self, traces: Sequence[Trace], left_out: frozenset[str], dependence: StrideDependence) -> None:
+        self._traces, self._left_out, self._dependence = traces, left_out, dependence
         self._sizes = Sizes(len(traces), self._dim_names())
         self._emit = Emitter(self._sizes)
         self._made: dict[Node, Any] = {}
         self._arguments: dict[str, Any] = {}
         self._known = numbers.attributes(traces)
+        self._memory, self._constants = Memory(), list[Constant]()
+        self._steps = {twins[0]: twins for twins in aligned([each.program.graph for each in traces])}
+        *_, self._output = self._steps
+        self._aliasing = _aliasing_copies(self._output.all_input_nodes)
+        self._returned = Counter(map(self._base, self._output.all_input_nodes))
 
     def graph(self) -> Graph:
         program = self._traces[0].program
@@ -80,38 +93,81 @@ class _Lowering:
             raise NotLowered("the reference changes its weights in place")
         if any(isinstance(each, list | tuple | dict) for each in self._traces[0].inputs):
             raise NotLowered("the reference takes a list or a dict of inputs")
-        graphs = [list(each.program.graph.nodes) for each in self._traces]
-        if len({tuple((node.op, str(node.target)) for node in nodes) for nodes in graphs}) > 1:
-            raise NotLowered("the reference takes another path at other sizes")
         specs = iter(program.graph_signature.input_specs)
-        *body, outputs = zip(*graphs, strict=True)
-        for twins in body:
-            if twins[0].op == "placeholder":
-                self._made[twins[0]] = self._placeholder(twins, next(specs))
-            elif twins[0].users:
-                self._made[twins[0]] = self._operation(twins)
-        result, writes = self._ending(outputs)
-        return Graph(self._emit.values, self._arguments, result, self._sizes, self._settings(), writes)
+        for node, twins in self._steps.items():
+            if node.op == "placeholder":
+                self._made[node] = self._placeholder(twins, next(specs))
+            elif node.users:
+                self._made[node] = self._unless_prepared(node, self._operation(twins))
+        results, writes = self._ending()
+        form = result_form(self._traces[0].container, self._traces[0].task.module)
+        return Graph(
+            self._emit.values,
+            self._arguments,
+            results,
+            form,
+            self._sizes,
+            self._settings(),
+            writes,
+            self._memory,
+            self._constants,
+        )
 
-    def _ending(self, twins: Sequence[Node]) -> tuple[Any, dict[Value, Value]]:
-        """The result, and the writes to inputs. A trace lists those first among its outputs."""
-        program, made = self._traces[0].program, self._merged([node.args[0] for node in twins], [])
+    def _ending(self) -> tuple[list[Any], dict[Value, Value]]:
+        """The results, and the writes to inputs. A trace lists those first among its outputs."""
+        made = self._merged([node.args[0] for node in self._steps[self._output]], [])
+        nodes: Any = self._output.args[0]
+        names = self._traces[0].program.graph_signature.user_inputs_to_mutate.values()
         by_name = {node.name: value for node, value in self._made.items()}
-        nodes: Any = twins[0].args[0]
-        changed = [by_name[name] for name in program.graph_signature.user_inputs_to_mutate.values()]
+        changed = [by_name[name] for name in names]
         writes, homes = dict(zip(changed, made, strict=False)), dict(zip(nodes, changed, strict=False))
-        leaves = [homes.get(node) or self._returnable(each) for node, each in zip(nodes, made, strict=True)]
-        if writes and any(map(is_given, values_in(made))):
+        if any(map(is_given, writes.values())):
             raise NotLowered("the reference both changes an input in place and gives a view of one")
-        assert program.call_spec.out_spec
-        return tree_unflatten(leaves[len(writes) :], program.call_spec.out_spec), writes
+        for node in self._output.all_input_nodes:
+            self._keep_order(node)
+        self._memory.shared.update(values_in([self._made[base] for base, count in self._returned.items() if count > 1]))
+        view_of_input = functools.cache(lambda node: self._view_of_input(node, homes, view_of_input))
+        results = [
+            (isinstance(node, Node) and view_of_input(node)) or leaf for node, leaf in zip(nodes, made, strict=True)
+        ]
+        return results[len(writes) :], writes
 
-    def _returnable(self, leaf: Any) -> Any:
-        """What `prepare` has made is the same tensor in every call."""
-        if not isinstance(leaf, Value) or not leaf.source.is_fixed or is_given(leaf):
-            return leaf
+    def _view_of_input(
+        self, node: Node, homes: dict[Node, Value], recurse: Callable[[Node], Value | None]
+    ) -> Value | None:
+        """If `node` is what the reference leaves in an input, or a view of that: the same, on the input itself."""
+        if node in homes or base_of(node) is node:
+            return homes.get(node)
+        maker: Any = node.args[0] if node.target is operator.getitem else node
+        view = self._made[node]
+        if not (source := recurse(maker.args[0])) or view is self._made[maker.args[0]]:
+            return source
+        if not view.call or view.call.function == "getitem":
+            raise NotLowered("the reference both changes an input in place and gives a view of one")
+        call = replace(view.call, args=(source, *view.call.args[1:]))
+        return self._emit.add(Value("call", (source,), view.shape, view.dtype, view.name, call=call))
+
+    def _base(self, node: Node) -> Node:
+        base: Any = base_of(node)
+        return self._base(base.args[0]) if base in self._aliasing else base
+
+    def _order(self, node: Node) -> Order | None:
+        examples = [twin.meta.get("val") for twin in self._steps[node]]
+        is_dense = all(isinstance(x, torch.Tensor) and x.layout == torch.strided for x in examples)
+        return memory_order(examples) if is_dense else None  # pyright: ignore[reportArgumentType]
+
+    def _keep_order(self, node: Node) -> None:
+        """PyTorch or the caller sees `node`, so the memory behind it must be laid out as the reference's is."""
+        base = self._base(node)
+        if isinstance(value := self._made[base], Value) and value.op not in LEAVES and (order := self._order(base)):
+            self._memory.orders[value] = order
+
+    def _unless_prepared(self, node: Node, made: Any) -> Any:
+        """What `prepare` makes is the same tensor in every call, so the caller gets a clone of it."""
+        if node not in self._returned or not isinstance(made, Value) or not made.is_fixed:
+            return made
         return self._emit.add(
-            Value("call", (leaf,), leaf.shape, leaf.dtype, leaf.name, call=Call("aten.clone", (leaf,)))
+            Value("call", (made,), made.shape, made.dtype, made.name, call=Call("aten.clone", (made,)))
         )
 
     def _placeholder(self, twins: Sequence[Node], spec: Any) -> Any:
@@ -126,26 +182,46 @@ class _Lowering:
                 self._known += [self._arguments[name]] * varies
                 return self._arguments[name]
             value = self._arguments[name] = self._leaf("input", twins, name, detail=name)
+            self._require_traced_strides(value, twins, self._dependence.needs_traced_strides)
         elif spec.target in named_weights(first.model) or spec.kind in (InputKind.PARAMETER, InputKind.BUFFER):
             name = "_".join(spec.target.split(".")[-2:])
             value = self._leaf("weight", twins, name, detail=numbers.attribute_path(spec.target))
+            self._require_traced_strides(value, twins, self._dependence.reads_strides)
         else:
-            tensors: list[Any] = [each.program.constants[spec.target] for each in self._traces]
-            if not isinstance(tensors[0], torch.Tensor) or tensors[0].numel() > 256:
-                raise NotLowered("the reference uses a large tensor that is neither an input nor a weight")
-            listed = self._merged([tensor.tolist() for tensor in tensors], [])
-            return self._leaf(
-                "call", twins, "constant", call=Call("torch.tensor", (listed,), {"dtype": tensors[0].dtype})
-            )
+            return self._constant(twins, spec.target)
         self._known += numbers.dimensions([value])
         return value
+
+    def _require_traced_strides(self, value: Value, twins: Sequence[Node], matters: bool) -> None:
+        examples = [twin.meta["val"] for twin in twins]
+        if matters:
+            self._memory.strides[value] = traced_strides(value, examples)
+        if self._dependence.reads_offset:
+            self._memory.offsets[value] = examples[0].storage_offset()
+
+    def _constant(self, twins: Sequence[Node], target: str) -> Value:
+        first = self._traces[0]
+        tensors: list[Any] = [each.program.constants.get(target) for each in self._traces]
+        if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
+            raise NotLowered("the reference uses an object that is neither an input nor a weight")
+        if path := attribute_holding(first.model, tensors[0]):
+            return self._leaf("weight", twins, "constant", detail=path)
+        if tensors[0].numel() <= MOST_LISTED:
+            listed = self._merged([tensor.tolist() for tensor in tensors], [])
+            call = Call("torch.tensor", (listed,), {"dtype": tensors[0].dtype})
+        elif all(tensor.shape == tensors[0].shape and tensor.equal(tensors[0]) for tensor in tensors[1:]):
+            self._constants.append(constant_for(first.task, tensors[0], f"make_constant{len(self._constants) or ''}"))
+            call = Call(self._constants[-1].name, ())
+        else:
+            raise NotLowered("the reference uses a tensor whose values depend on the sizes")
+        return self._leaf("call", twins, "constant", call=call)
 
     def _operation(self, twins: Sequence[Node]) -> Any:
         node = twins[0]
         if node.target is operator.getitem:
             source, index = self._merged([each.args for each in twins], [])
             if isinstance(source, tuple):
-                return source[index]
+                return self._noting_order(node, source[index])
             return self._leaf(
                 "call", twins, f"{source.name}_{index}", call=Call("getitem", (source, index), is_view=True)
             )
@@ -154,16 +230,31 @@ class _Lowering:
         name = node.target.overloadpacket.__name__
         given = [self._made[each] for each in node.all_input_nodes]
         operands = [each for each in given if isinstance(each, Value)]
+        if node in self._aliasing and not origin(node)[1].startswith("aten.contiguous."):
+            return operands[0]  # The reshape that follows decides whether to copy.
         args = self._merged_arguments(name, twins, operands)
         kwargs = self._merged([dict(each.kwargs) for each in twins], operands)
         function = "aten.reshape" if name in _VIEWS and isinstance(args[1], list) else str(node.target)
         call = Call(function.removesuffix(".default"), tuple(args), kwargs, node.target.is_view)
         examples = [each.meta.get("val") for each in twins]
+        if node in self._aliasing:
+            call = Call("aten.contiguous", call.args, call.kwargs, is_view=True)
         with contextlib.suppress(NotLowered):
+            require(self._aliasing.isdisjoint([node, *node.all_input_nodes] if name in _VIEWS else [node]))
             results = [_described(each) for each in _transposed(examples)]
             require(name in VIEWS or not self._is_foldable(call, results))
-            return lower_operator(self._emit, node, call, results, self._left_out)
+            made = lower_operator(self._emit, node, call, results, self._left_out)
+            if may_alias(node) and operands[0].source.op in LEAVES:  # Between two calls, it is often no copy at all.
+                made = self._emit.add(replace(made, call=Call("aten.contiguous", call.args, call.kwargs)))
+            return self._noting_order(node, made)
+        for argument in node.all_input_nodes:
+            self._keep_order(argument)
         return self._leaf("call", twins, node.name.strip("_"), call=call)
+
+    def _noting_order(self, node: Node, made: Any) -> Any:
+        if isinstance(made, Value) and base_of(node) is node and self._order(node):
+            self._emit.permuted.add(made)
+        return made
 
     def _merged_arguments(self, name: str, twins: Sequence[Node], operands: list[Value]) -> list[Any]:
         """A reshape can leave one size for PyTorch to work out."""
@@ -205,6 +296,9 @@ class _Lowering:
         args = values_in([call.args, call.kwargs] if call else [])
         is_fixed = self._is_foldable(call, [(shape, dtype)]) if call else op == "weight"
         self._sizes.read_from(value := Value(op, args, shape, dtype, name, detail, call, is_fixed))
+        if not is_fixed and (order := self._order(twins[0])):
+            self._memory.orders[value] = order
+            self._emit.permuted.add(value)
         return self._emit.add(value)
 
     def _is_foldable(self, call: Call, results: Sequence[tuple[Shape, torch.dtype | None]]) -> bool:
@@ -216,7 +310,7 @@ class _Lowering:
         if not all(is_fixed(each, self._sizes) and each.dtype not in BYTES for each in operands):
             return False
         made, given = sum(_count(shape) for shape, _ in results), sum(_count(each.source.shape) for each in operands)
-        return made <= 2 * given if operands else call.function == "torch.tensor"
+        return made <= 2 * given if operands else not call.function.startswith(("aten.", "prims."))
 
     def _dim_names(self) -> dict[Dim, str]:
         sizes = [each.task.sizes for each in self._traces]
@@ -233,6 +327,18 @@ class _Lowering:
             given.append(bound.arguments)
         plain = {name: value for name, value in given[0].items() if is_literal(value)}
         return {name: value for name, value in plain.items() if all(each[name] == value for each in given)}
+
+
+def _aliasing_copies(outputs: Sequence[Node]) -> set[Node]:
+    """The returned results of `contiguous` and `reshape` that, at other sizes, are views of an input or an output."""
+
+    def chain(node: Node) -> list[Node]:
+        base: Any = base_of(node)
+        return [base, *chain(base.args[0])] if may_alias(base) else [base]
+
+    chains = list(map(chain, outputs))
+    ends = Counter(nodes[-1] for nodes in chains)
+    return {node for *copies, end in chains if end.op == "placeholder" or ends[end] > 1 for node in copies}
 
 
 def _count(shape: Shape) -> int:

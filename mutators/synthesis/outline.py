@@ -31,8 +31,8 @@ class Outline:
         """For a module's template. `libraries` are more imports."""
         host = print_host(self._task, self._graph, steps, self._for_gpu)
         settings = " or ".join(differs(name, value) for name, value in self._graph.settings.items())
-        imports, start = constructor(self._task, settings)
-        lines = {*imports, *libraries, "import torch"}
+        imports, start = constructor(self._task, settings, self._graph.form.names)
+        lines = {*imports, *libraries, "import torch", *(f"import {module}" for module in self._graph.form.imports)}
         code = host.prepare + host.forward
         return {
             "imports": sorted(lines, key=lambda line: ("__future__" not in line, line[0] == "f", line)),
@@ -40,6 +40,7 @@ class Outline:
             "packs": any(" = pack(" in line for line in host.prepare),
             "checks": any(" = checked(" in line for line in host.prepare),
             "device": "cuda" if self._for_gpu else "cpu",
+            "constants": [constant.text for constant in self._graph.constants],
             "constructor": start,
             "host": host,
         }

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 from .poly import Dim, Poly
 
 Shape = tuple[Dim, ...]
+Order = tuple[int, ...]  # A tensor's dimensions as they lie in memory, the outermost first.
 
 LEAVES = {"input", "weight", "call"}  # Tensors that exist before any kernel needs them.
 LAYOUTS = {"view", "reshape"}  # They only say where elements are found.
@@ -35,6 +36,7 @@ COSTLY = {
     "cos",
 }
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)  # All are computed on in float32.
+ROUNDINGS = {torch.bfloat16: "as_bfloat16", torch.float16: "as_half"}  # The primitives that round to them.
 BYTES = (torch.uint8, torch.int8)  # So are these, exactly.
 ELEMENTS = (*FLOATS, *BYTES, torch.bool, torch.int32, torch.int64)  # All that a kernel can read.
 
@@ -92,7 +94,8 @@ class Value:
     pad: where its first argument begins in each dimension; the second shows everywhere else
     stored: nothing. It is its argument, which must be read from memory
     product: nothing. It takes [..., m, k] and [..., k, n]
-    attention: nothing. It takes [..., m, k], [..., n, k], [..., n, e], a bias [..., m, n] and, if causal, m's positions
+    attention: nothing. It takes [..., m, k], [..., n, k], [..., n, e], and a bias [..., m, n].
+        If causal, it takes a mask in the place of the bias, and then m's positions
     """
 
     op: str
@@ -101,7 +104,7 @@ class Value:
     dtype: torch.dtype | None  # None for what is not one tensor.
     name: str
     detail: Any = None
-    call: Call | None = None  # How PyTorch makes it: for calls, and for the reference's own views.
+    call: Call | None = None  # How PyTorch makes it: for calls, the reference's own views, and `contiguous`.
     is_fixed: bool = False  # It follows from the weights alone, so `prepare` can make it.
 
     @property

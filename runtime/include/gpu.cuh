@@ -45,6 +45,14 @@ GPU_FUNCTION(operator-, -x) GPU_FUNCTION(abs, fabsf(x)) GPU_FUNCTION(sqrt, sqrtf
 GPU_FUNCTION(exp, expf(x)) GPU_FUNCTION(expm1, expm1f(x)) GPU_FUNCTION(log, logf(x)) GPU_FUNCTION(log1p, log1pf(x))
 GPU_FUNCTION(tanh, tanhf(x)) GPU_FUNCTION(erf, erff(x)) GPU_FUNCTION(sigmoid, __fdividef(1.0f, 1.0f + expf(-x)))
 GPU_FUNCTION(sin, sinf(x)) GPU_FUNCTION(cos, cosf(x)) GPU_FUNCTION(floor, floorf(x))
+GPU_FUNCTION(as_bfloat16, float(bfloat16(x))) GPU_FUNCTION(as_half, float(half(x)))
+
+// a - b, never fused with a product in `a`. So x * scale less the largest x * scale is exactly zero where that is.
+#ifdef __CUDA_ARCH__
+GPU_INLINE vec difference(vec a, vec b) GPU_MAP(vec, __fsub_rn(a.lane[l], b.lane[l]))
+#else
+GPU_INLINE vec difference(vec a, vec b) { return a - b; }
+#endif
 
 template <int N> GPU_INLINE vec position(At<N> j) GPU_MAP(vec, float(j.at + l % N))
 GPU_INLINE vec splat(float x) GPU_MAP(vec, x)
@@ -127,6 +135,17 @@ GPU_REDUCTION(Sum, 0.0f, a + b)
 GPU_REDUCTION(Max, -INF, a > b || a != a ? a : b)
 GPU_REDUCTION(Min, INF, a < b || a != a ? a : b)
 
+// A sum that does not drift, however many terms a thread has: each addition's rounding error goes into the next.
+struct LongSum : Sum {
+    float lost = 0;
+    template <int N> GPU_INLINE void add(vec x, At<N>) {
+        float part = lost, before = value;
+        GPU_EACH(N) part += x.lane[l];
+        value += part;
+        lost = fabsf(value) < INF ? part - (value - before) : 0.0f;
+    }
+};
+
 // The largest x and the sum of exp(x - largest), in one pass. Reduce `largest` first, and then `sum_below(that)`.
 struct Online {
     Max largest;
@@ -136,7 +155,8 @@ struct Online {
         largest.add(x, j);
         float shift = largest.value == -INF ? 0.0f : largest.value;
         sum *= expf(before - shift);
-        GPU_EACH(N) sum += expf(x.lane[l] - shift);
+        vec gaps = difference(x, splat(shift));
+        GPU_EACH(N) sum += expf(gaps.lane[l]);
     }
     GPU_INLINE Sum sum_below(vec top) const { return {sum * expf(largest.value - top.lane[0])}; }
 };

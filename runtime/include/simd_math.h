@@ -20,6 +20,18 @@ SIMD_INLINE vec at_most(vec x, vec bound) { return select(x > bound, bound, x); 
 SIMD_INLINE vec maximum(vec a, vec b) { return select(b == b, at_least(a, b), b); }
 SIMD_INLINE vec minimum(vec a, vec b) { return select(b == b, at_most(a, b), b); }
 
+// a - b, never fused with a product in `a`. So x * scale less the largest x * scale is exactly zero where that is.
+SIMD_INLINE vec difference(vec a, vec b) {
+#if SIMD_LANES > 1 && SIMD_LANES <= SIMD_HOST_LANES && defined(__x86_64__)
+    asm("" : "+v"(a));
+#elif SIMD_LANES == 4 && defined(__aarch64__)
+    asm("" : "+w"(a));
+#else
+    asm("" : "+m"(a));
+#endif
+    return a - b;
+}
+
 SIMD_INLINE vec sqrt(vec x) {
     vec y;
 #if SIMD_AVX

@@ -74,10 +74,15 @@ SIMD_INLINE vec load(const bfloat16* p) {
     return vec(detail::widened<bits>(detail::read<detail::shorts>(p)) << 16);
 }
 
+namespace detail {
+
+// The upper half of each lane is the nearest bfloat16.
+SIMD_INLINE bits nearest_bfloat16(vec v) { return v == v ? bits(v) + 0x7fff + (bits(v) >> 16 & 1) : bits(splat(QNAN)); }
+
+}  // namespace detail
+
 SIMD_INLINE void store(bfloat16* p, vec v) {
-    bits rounded = bits(v) + 0x7fff + (bits(v) >> 16 & 1);
-    rounded = v == v ? rounded : bits(splat(QNAN));
-    detail::write(p, __builtin_convertvector(rounded >> 16, detail::shorts));
+    detail::write(p, __builtin_convertvector(detail::nearest_bfloat16(v) >> 16, detail::shorts));
 }
 
 SIMD_INLINE vec load(const half* p) {
@@ -107,6 +112,14 @@ SIMD_INLINE void store(half* p, vec v) {
     h = v == v ? h : bits{} + 0x7e00;
     detail::write(p, __builtin_convertvector(h | (bits(v) >> 16 & 0x8000), detail::shorts));
 #endif
+}
+
+// What a store in that type and a load would give.
+SIMD_INLINE vec as_bfloat16(vec v) { return vec(detail::nearest_bfloat16(v) & 0xffff0000); }
+SIMD_INLINE vec as_half(vec v) {
+    half narrow[LANES];
+    store(narrow, v);
+    return load(narrow);
 }
 
 template <class Element>

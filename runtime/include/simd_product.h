@@ -203,7 +203,8 @@ class Attention {
 
     SIMD_INLINE const float* row(long i) const { return results + (i - top) * value_line; }
 
-    // The lines of `query` are the depth; those of `key`, `value` and `bias` are the keys.
+    // The lines of `query` are the depth; those of `key`, `value` and `bias` are the keys. `bias` may give a mask
+    // instead of a vec: where it is false, the key and its value are ignored even if they are NaN or infinite.
     template <class Query, class Key, class Value, class Bias>
     SIMD_INLINE void attend(long first, long bottom, long keys, bool is_causal, Query query, Key key, Value value, Bias bias) {
         top = first;
@@ -217,6 +218,8 @@ class Attention {
         for (long start = 0, last = is_causal ? min(keys, bottom) : keys; start < last; start += Keys) {
             detail::fill(key_block, key_line, start, min(start + Keys, last), 0, depth, key);
             detail::fill(value_block, value_line, start, min(start + Keys, last), 0, cols, value);
+            constexpr bool is_masked = __is_same(decltype(bias(start, Whole{})), mask);
+            bool may_leak = is_masked && (!is_causal || start + Keys > top) && !has_finite_values(min(Keys, last - start));
             for (long i = top; i < bottom; i += width) {
                 long count = min(Keys, (is_causal ? min(last, i + width) : last) - start);
                 if (count <= 0) continue;
@@ -228,6 +231,15 @@ class Attention {
                                            [&](long n) { return bias(start + n, j); });
                     for (float* o = output + j.at - i; o < output + cols * width; o += width) store(o, load(o) * shrinking);
                 });
+                if constexpr (is_masked) {
+                    if (may_leak) {
+                        for (long at = i; at < min(i + width, bottom); at += LANES) {
+                            Part j{at, int(min(LANES, bottom - at))};
+                            add_selected(output + at - i, weights + at - i, count, [=](long n) { return bias(start + n, j); });
+                        }
+                        continue;
+                    }
+                }
                 detail::tiles<rows, Vectors>(cols, value_block.data, detail::Fixed<1>{}, value_line,
                                              (const float*)weights, count, output, width, true);
             }
@@ -243,12 +255,33 @@ class Attention {
     }
 
    private:
+    static SIMD_INLINE vec biased(vec score, vec bias) { return score + bias; }
+    static SIMD_INLINE vec biased(vec score, mask is_seen) { return select(is_seen, score, splat(-INF)); }
+
+    // Whether the first `count` lines of the block of values are finite.
+    bool has_finite_values(long count) const {
+        vec zeros = {};
+        for (long n = 0; n < count; n++)
+            each(cols, [&](auto j) { zeros = vec(bits(zeros) | bits(load(value_block + n * value_line, j) * 0.0f)); });
+        return !any(zeros != 0.0f);
+    }
+
+    // The second product for one vector of queries, where a weight of zero would not remove a value.
+    template <class Mask>
+    __attribute__((noinline, cold)) void add_selected(float* output, const float* weight, long count, Mask is_seen) {
+        for (long n = 0; n < count; n++)
+            for (long e = 0; e < cols; e++) {
+                vec term = load(weight + n * width) * value_block[n * value_line + e];
+                store(output + e * width, load(output + e * width) + select(is_seen(n), term, vec{}));
+            }
+    }
+
     // Turns scores into weights. Gives the factor by which all that came before them shrinks.
     template <class Bias>
     static SIMD_INLINE vec soften(float* scores, long count, float* largest, float* total, Bias bias) {
         vec before = load(largest), now = before, sum = {};
         for (long n = 0; n < count; n++) {
-            vec score = load(scores + n * width) + bias(n);
+            vec score = biased(load(scores + n * width), bias(n));
             store(scores + n * width, score);
             now = at_least(now, score);
         }

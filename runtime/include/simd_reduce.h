@@ -63,22 +63,85 @@ template <int Unroll = 1> using Sum = Reduction<Adding, Unroll>;
 template <int Unroll = 1> using Max = Reduction<Largest, Unroll>;
 template <int Unroll = 1> using Min = Reduction<Smallest, Unroll>;
 
-// A sum of so many terms that late ones would vanish beside it. It starts afresh every 4096 elements.
+namespace detail {
+
+constexpr unsigned fold_period = 64;  // So many equal terms can be added up before the sum drifts by 1e-6.
+
+// Moves `recent` into `earlier`, but for what that rounds away: compensated summation, once in many terms.
+SIMD_INLINE void fold(vec& earlier, vec& recent) {
+    vec total = earlier + recent;
+    recent = select(total - total == 0.0f, recent - (total - earlier), vec{});
+    earlier = total;
+}
+
+}  // namespace detail
+
+// A sum that does not drift, however many terms it has. A term costs what it does in a Sum.
 template <int Unroll = 1>
 struct LongSum {
     Sum<Unroll> recent;
     vec earlier = {};
+    unsigned turns = 0;
 
     template <class Position>
     SIMD_INLINE void add(vec v, Position j) {
-        if (j.slot == 0 && j.at % 4096ul < Unroll * LANES) {
+        if (j.slot == 0 && __builtin_expect(++turns % detail::fold_period == 0, 0)) {
 #pragma GCC unroll 16
-            for (vec& slot : recent.slots) earlier += slot, slot = vec{};
+            for (vec& slot : recent.slots) detail::fold(earlier, slot);
         }
         recent.add(v, j);
     }
 
-    SIMD_INLINE vec result() const { return across_lanes<Adding>(earlier) + recent.result(); }
+    SIMD_INLINE vec result() const {
+        Sum<Unroll> all = recent;
+        all.slots[0] += earlier;
+        return all.result();
+    }
+};
+
+// The same for each lane on its own. `add` gives the sums so far.
+struct LaneSum {
+    vec earlier = {}, recent = {};
+    unsigned turns = 0;
+
+    SIMD_INLINE vec add(vec v) {
+        if (__builtin_expect(++turns % detail::fold_period == 0, 0)) detail::fold(earlier, recent);
+        recent += v;
+        return result();
+    }
+
+    SIMD_INLINE vec result() const { return earlier + recent; }
+};
+
+// The same for each of the columns [begin, end), of which there are at most Width. Call `end_turn` after each row.
+template <long Width>
+class StripSum {
+    alignas(64) float earlier[ceil_div(Width, LANES) * LANES], recent[ceil_div(Width, LANES) * LANES];
+    long first, width, turns;
+
+   public:
+    SIMD_INLINE void start(long begin, long end) {
+        first = begin, width = end - begin, turns = 0;
+        for (long at = 0; at < width; at += LANES) store(earlier + at, vec{}), store(recent + at, vec{});
+    }
+
+    template <class Position>
+    SIMD_INLINE vec add(vec v, Position j) {
+        store(recent - first + j.at, v += load(recent - first + j.at));
+        return load(earlier - first + j.at) + v;
+    }
+
+    SIMD_INLINE void end_turn() {
+        if (++turns % detail::fold_period) return;
+        for (long at = 0; at < width; at += LANES) {
+            vec total = load(earlier + at), rest = load(recent + at);
+            detail::fold(total, rest);
+            store(earlier + at, total), store(recent + at, rest);
+        }
+    }
+
+    template <class Position>
+    SIMD_INLINE vec result(Position j) const { return load(earlier - first + j.at) + load(recent - first + j.at); }
 };
 
 // Joins `v` to the running results at a position, and gives them.
@@ -92,11 +155,13 @@ SIMD_INLINE vec accumulate(float* running, Position j, vec v) {
 template <class Op>
 struct Scan {
     vec carry = splat(Op::start);
+    LaneSum sum;  // A sum's carry comes from here, so that it does not drift.
 
     template <class Position>
     SIMD_INLINE vec add(vec v, Position) {
         vec own = within(v), before = carry;
-        carry = Op::join(carry, splat(own[LANES - 1]));
+        if constexpr (__is_same(Op, Adding)) carry = sum.add(splat(own[LANES - 1]));
+        else carry = Op::join(carry, splat(own[LANES - 1]));
         return Op::join(before, own);
     }
 

@@ -30,7 +30,7 @@ RESERVED = (
     "fence floor half inside load log log1p mask max maximum min minimum padded position prefetch rsqrt select sigmoid "
     "sin splat sqrt store store_one stream strided tanh transposed vec "
     "i i0 i1 i2 i3 i4 i5 b b0 b1 b2 b3 j k k0 k1 k2 k3 n rows cols depth keys batch begin end top bottom team failed "
-    "blocks sums taken e each_one"
+    "blocks sums taken e element as_bfloat16 as_half difference"
 ).split()
 
 

@@ -12,7 +12,7 @@ from .threaded import LEAST_WORK, Function, Setting
 
 READING_BACK = 4  # What keeping a value costs, in the units of `cost`.
 LONGEST_KEPT = 1 << 18  # Elements, beyond which a kept row would leave the cache.
-LONG_SUM = 1 << 15  # Terms, beyond which one running sum in each lane would lose digits.
+SHORT_SUM = 1024  # Terms. With no more at any size, one running sum in each lane does not drift.
 
 
 class Rows(Function, Passing):
@@ -62,7 +62,7 @@ class Rows(Function, Passing):
 
     def _pass(self, row: Block, number: int, this: Pass) -> None:
         before, body = self._pass_body(row, number, this)
-        is_long, unroll = self.kernel.size(self.kernel.reduced) > LONG_SUM, self.unroll or "<>"
+        is_long, unroll = not self.is_never_longer(SHORT_SUM), self.unroll or "<>"
         row.lines.append("")
         for term in this.reductions:
             row.lines.append(

@@ -1,7 +1,7 @@
 """Kernels whose vectors run across what they keep: pointwise chains, and reductions and scans over outer axes."""
 
 from ..block import Block, Expression
-from ..kernel import Kernel, Term, walk
+from ..kernel import Kernel, Term, is_accumulated, is_mask, walk
 from ..loops import SHALLOW
 from ..passes import Pass, passes, row_results
 from ..poly import ONE
@@ -59,10 +59,12 @@ class Windows(Strips, Passing):
         for number, this in enumerate(self._passes):
             _, body = self._pass_body(column, number, this)
             for term in [*this.reductions, *scans_in(this, column)]:
-                start = f"{self._running(term)} = splat({JOINS[term.op]}::start);"
-                column.lines.append(start if f"vec {start}" in column.lines else f"vec {start}")
+                kind, first = ("LaneSum", "{}") if self._is_long(term) else ("vec", f"splat({JOINS[term.op]}::start)")
+                start = f"{self._running(term)} = {first};"
+                column.lines.append(start if f"{kind} {start}" in column.lines else f"{kind} {start}")
             column.lines += nested(self.loops(self.inner), body)
-            column.known |= {term: Expression(self._running(term)) for term in this.reductions}
+            for term in this.reductions:
+                column.known[term] = Expression(self._running(term) + ".result()" * self._is_long(term))
         self._before(column, [term for _, term in row_results(self.kernel)])
         column.compute(term for _, term in row_results(self.kernel))
         stores = [self.store(operand, column.known[term]) for operand, term in row_results(self.kernel)]
@@ -80,7 +82,12 @@ class Windows(Strips, Passing):
         row.lines += nested(self.loops(self.inner), [*inside.lines, choice])
         row.lines.append(f"if (any((({label} < 0.0f) | ({label} >= float(depth))){is_counted})) failed = true;")
 
+    def _is_long(self, term: Term) -> bool:
+        return JOINS[term.op] == "Adding" and not self.is_never_longer(SHALLOW)
+
     def _add(self, term: Term, value: Expression) -> str:
+        if self._is_long(term):
+            return f"{self._running(term)}.add({value.vector});"
         return f"{self._running(term)} = {JOINS[term.op]}::join({self._running(term)}, {value.vector});"
 
 
@@ -95,11 +102,14 @@ class Columns(Strips):
     def stretch(self) -> list[str]:
         lines, results = [], self.block({})
         for this in passes(self.kernel):
-            for term in [*this.reductions, *scans_in(this, results)]:
-                lines += [f"alignas(64) float {self._array(term)}[STRIP];"] * (
-                    f"{self._array(term)}[" not in "".join(lines)
-                )
-                lines += [f"for (float& each_one : {self._array(term)}) each_one = {JOINS[term.op]}::start;"]
+            lines += self._per_column(this, results)
+            running = [*this.reductions, *scans_in(this, results)]
+            for term in running:
+                name, is_sum = self._array(term), JOINS[term.op] == "Adding"
+                declared = f"StripSum<STRIP> {name};" if is_sum else f"alignas(64) float {name}[STRIP];"
+                lines += [declared] if declared not in lines else []
+                start = f"for (float& element : {name}) element = {JOINS[term.op]}::start;"
+                lines.append(f"{name}.start(begin, end);" if is_sum else start)
             turn = self.block(results.known)
             turn.hoist(this.roots, [self.kernel.last])
             inside = self.block(turn.known)
@@ -107,8 +117,13 @@ class Columns(Strips):
             inside.lines += [f"{self._accumulation(term, inside.known[term.args[0]])};" for term in this.reductions]
             inside.lines += [self.store(operand, inside.known[term]) for operand, term in this.stores]
             body = turn.lines + self.each("begin, end", self._prefetches(this, results) + inside.lines)
+            body += [f"{self._array(term)}.end_turn();" for term in running if JOINS[term.op] == "Adding"]
             lines += nested(self.loops(self.inner), body)
-            results.known |= {term: Expression(f"load({self._array(term)} - begin, j)") for term in this.reductions}
+            for term in this.reductions:
+                name = self._array(term)
+                results.known[term] = Expression(
+                    f"{name}.result(j)" if term.op == "sum" else f"load({name} - begin, j)"
+                )
         if stores := row_results(self.kernel):
             results.compute(term for _, term in stores)
             lines += each(
@@ -116,10 +131,31 @@ class Columns(Strips):
             )
         return lines
 
+    def _per_column(self, this: Pass, results: Block) -> list[str]:
+        """Fill an array with each value that `this` pass takes from earlier ones, so that no turn computes it."""
+        reduced = self.kernel.reduced
+        varying = [term for term in walk(this.roots, stop=results.known) if not term.axes.isdisjoint(reduced)]
+        taken = [
+            term
+            for term in dict.fromkeys(arg for user in varying for arg in user.args if arg.axes.isdisjoint(reduced))
+            if any(map(is_accumulated, walk([term]))) and not is_mask(term) and not is_accumulated(term)
+            if (term, "column") not in self.names
+        ]
+        if not taken:
+            return []
+        block, names = self.block(results.known), {term: self.names((term, "column"), "by_column") for term in taken}
+        block.compute(taken)
+        stores = [f"store({name} + j.at - begin, {block.known[term].vector});" for term, name in names.items()]
+        results.known |= {term: Expression(f"load({name} - begin, j)") for term, name in names.items()}
+        arrays = ", ".join(f"{name}[STRIP]" for name in names.values())
+        return [f"alignas(64) float {arrays};", *each("each", "begin, end", block.lines + stores)]
+
     def _array(self, term: Term) -> str:
         return self.names((term, "strip"), f"strip_{term.op}")
 
     def _accumulation(self, term: Term, value: Expression) -> str:
+        if JOINS[term.op] == "Adding":
+            return f"{self._array(term)}.add({value.vector}, j)"
         return f"accumulate<{JOINS[term.op]}>({self._array(term)} - begin, j, {value.vector})"
 
     def _prefetches(self, this: Pass, results: Block) -> list[str]:

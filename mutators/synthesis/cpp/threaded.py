@@ -1,12 +1,13 @@
 """What the CPU's functions of all kernel families share: their loops, and the split among threads."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from ..kernel import Kernel, Operand
 from ..launch import Argument
-from ..poly import ONE
+from ..poly import ONE, Poly
 from ..printing import listed
 from ..signature import Counters, indented
 from ..sizes import Sizes
@@ -60,6 +61,10 @@ class Function(VectorFunction):
     def parameters(self) -> list[tuple[str, Argument]]:
         constants = [self.sizes[axis] for axis in self._constant_axes()]
         return [each for each in super().parameters() if each[0] not in constants]
+
+    def is_never_longer(self, terms: int) -> bool:
+        """Whether its reductions have at most so many terms, at any size."""
+        return (Poly.product(self.kernel.axes[axis] for axis in self.kernel.reduced).constant or math.inf) <= terms
 
     def loops(self, which: Counters) -> list[str]:
         return [counted(counter, self.extent(axes)) for counter, axes in which.items()]

@@ -10,7 +10,7 @@ from ..names import PYTHON_WORDS
 from ..passes import Pass, passes, row_results, shifted_sums, worth_keeping
 from ..poly import ONE, Dim, Poly, added
 from ..signature import indented
-from .schedule import GpuSchedule
+from .schedule import GpuSchedule, is_long_sum
 
 _RESERVED = (
     "gpu aligned smaller widen pack shared_row phase partials sums c l r chunk teams grid shared number tiles down "
@@ -89,7 +89,7 @@ class CudaFunction(Passing):
     def _pass(self, row: Block, number: int, this: Pass) -> None:
         before, body = self._pass_body(row, number, this)
         totals, depth = {term: self._running(term) for term in this.reductions}, self.extent(self._deep)
-        lines = [f"{'Online' if term in self._online else term.op.title()} {name};" for term, name in totals.items()]
+        lines = [f"{self._accumulator(term)} {name};" for term, name in totals.items()]
         if self._is_rows:
             lines += nested([counted("k", depth)] * bool(depth), before + each("team.each<UNROLL>", "", body))
         else:
@@ -103,6 +103,9 @@ class CudaFunction(Passing):
             row.define(term, Expression(f"team.result({name}{'.largest' if total else ''})"), name=f"row_{term.op}")
             if total:
                 row.define(total, Expression(f"team.result({name}.sum_below({row.known[term].text}))"), name="row_sum")
+
+    def _accumulator(self, term: Term) -> str:
+        return "Online" if term in self._online else "LongSum" if is_long_sum(self.kernel, term) else term.op.title()
 
     def _as_phase(self, row: Block, number: int, lines: list[str], totals: dict[Term, str]) -> None:
         """One launch makes the pass and publishes each block's results. Later launches gather them."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from ....evaluators import Kind
-from ..kernel import Kernel
+from ..kernel import Kernel, Term
 from ..passes import shifted_sums
 from ..schedule import COMMON, Option, Schedule
 
@@ -13,6 +13,11 @@ Reduction = Literal["resident", "looped", "online", "split"]
 MOST_RESIDENT = 16384  # Elements of a row that one block should hold.
 MOST_FOR_A_WARP = 2048
 FEW_ROWS, LONG_ROW = 32, 32768  # So few and such long rows leave most of a GPU idle unless they are split.
+MOST_PLAIN_TERMS = {"rows": 32768, "columns": 1024}  # With more, the sum of each thread's share would drift.
+
+
+def is_long_sum(kernel: Kernel, term: Term) -> bool:
+    return term.op == "sum" and kernel.size(kernel.reduced) > MOST_PLAIN_TERMS[kernel.family]
 
 
 @dataclass(frozen=True)

@@ -6,23 +6,24 @@ from collections.abc import Mapping
 import torch
 
 from ..block import ATOM, Block, Expression
-from ..kernel import Kernel, Operand, Term, walk
+from ..kernel import UNFUSED, Kernel, Operand, Term, walk
 from ..names import PYTHON_WORDS
 from ..passes import Pass, passes, row_results, shifted_sums
 from ..poly import Dim, added
 from ..signature import Signature, indented
-from ..values import Code, Value
-from .schedule import GpuSchedule
+from ..values import ROUNDINGS, Code, Value
+from .schedule import GpuSchedule, is_long_sum
 
 _RESERVED = (
     "tl triton libdevice i j k rows cols depth count live within inside start begin end share shares partials "
     "left weight product tile group first step span maximum minimum largest smallest online ceil_div index_type "
-    "phase grid b batch number tiles"
+    "phase grid b batch number tiles compensated"
 ).split()
 _FUNCTIONS = {
     name: f"tl.{name}" for name in ("abs", "sin", "cos", "floor", "exp", "log", "erf", "rsqrt", "sigmoid", "where")
 }
 _FUNCTIONS |= {name: f"libdevice.{name}" for name in ("tanh", "expm1", "log1p")} | {"sqrt": "tl.sqrt_rn"}
+_NARROW_TYPES = {op: str(dtype).replace("torch", "tl") for dtype, op in ROUNDINGS.items()}
 # Not globals: Triton compares those at every launch, and a NaN never equals itself.
 _INF, _NAN = 'float("inf")', 'float("nan")'
 _FIRST = {"sum": "0.0", "max": f"-{_INF}", "min": _INF}
@@ -30,6 +31,10 @@ _FIRST = {"sum": "0.0", "max": f"-{_INF}", "min": _INF}
 
 class TritonBlock(Block):
     def function(self, op: str, args: list[Expression]) -> Expression:
+        if op == "difference":  # The launch turns fusion off.
+            return self._applied("sub", args)
+        if op in _NARROW_TYPES:
+            return Expression(f"tl.cast({self.tensor(args[0])}, {_NARROW_TYPES[op]}).to(tl.float32)")
         if op in ("at_least", "at_most"):
             op = "maximum" if op == "at_least" else "minimum"
         texts = [each.text if op == "where" or i else self.tensor(each) for i, each in enumerate(args)]
@@ -85,6 +90,7 @@ class TritonFunction(Signature):
             "team": "warp" if self._schedule.is_by_warp(kernel, self._is_main) else "block",
             "vector": self._schedule.vector,
             "is_main": self._is_main,
+            "is_unfused": any(term.detail is UNFUSED for term in kernel.terms),
             "partials": len(self._partials),
             "passes": len(self._passes),
             "phases": len(self._passes) + bool(self._results),
@@ -156,6 +162,10 @@ class TritonFunction(Signature):
                 row.define(total, Expression("tl.zeros([SPAN, 1], tl.float32)"), name="row_sum")
                 both = f"{row.known[term].text}, {row.known[total].text}"
                 inside.lines.append(f"{both} = online({both}, {values})")
+            elif is_long_sum(self.kernel, term):
+                name, lost = self._running(term), self.names((term, "lost"), "lost")
+                row.lines += [f"{zeros} = tl.zeros([SPAN, STEP], tl.float32)" for zeros in (name, lost)]
+                inside.lines.append(f"{name}, {lost} = compensated({name}, {lost}, {values})")
             else:
                 name = self._running(term)
                 row.lines.append(f"{name} = tl.full([SPAN, STEP], {_FIRST[term.op]}, tl.float32)")

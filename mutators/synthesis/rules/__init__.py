@@ -1,6 +1,6 @@
 """How each PyTorch operator becomes primitives. An operator with no rule stays a PyTorch call."""
 
-import re
+import functools
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from ..alignment import origin
 from ..emitter import Emitter
 from ..values import ELEMENTS, FLOATS, LAYOUTS, LEAVES, Call, NotLowered, Shape, Value, require, values_in
 from . import arithmetic, contractions, layouts, reductions, windows
@@ -32,7 +33,7 @@ def lower_operator(emit: Emitter, node: Node, call: Call, results: list[Result],
     given = {each.name: each.default_value for each in operator._schema.arguments}
     given |= dict(zip(given, call.args, strict=False)) | call.kwargs
     x: Any = next(iter(given.values()), None)
-    if name in ("alias", "detach") or (name in _COPIES and _is_needless_copy(node, x)):
+    if name in ("alias", "detach"):
         return x
     rules = [family[name] for title, family in FAMILIES.items() if name in family and title not in left_out]
     require(rules and all(dtype in ELEMENTS for _, dtype in results))
@@ -42,13 +43,15 @@ def lower_operator(emit: Emitter, node: Node, call: Call, results: list[Result],
     is_several, start = isinstance(node.meta.get("val"), tuple | list), len(emit.values)
     used: list[Any] = [user.args[1] for user in node.users if user.users] if is_several else [0]
     facts = {"call": call, "shape": results[0][0], "shapes": [shape for shape, _ in results], "type": results[0][1]}
+    facts["is_internal"] = any(origin(argument) == origin(node) for argument in node.all_input_nodes)
     try:
         with emit.sizes.undone_on_failure():
             made = rules[0](emit, x, given | facts | {"used": used})
             parts = made if isinstance(made, tuple) else (made,)
             require(max(used, default=0) < len(parts))
             pairs = zip(parts, results, strict=False)
-            done = parts if name in layouts.VIEWS else [_finished(emit, part, node.name, *each) for part, each in pairs]
+            finish = functools.partial(_finished, emit, start, node.name)
+            done = parts if name in layouts.VIEWS else [finish(part, *result) for part, result in pairs]
     except NotLowered:
         del emit.values[start:]
         raise
@@ -62,20 +65,17 @@ def is_given(x: Value) -> bool:
     return x.op in ("input", "weight") or ((x.op in LAYOUTS or bool(x.call and x.call.is_view)) and is_given(x.args[0]))
 
 
-def _is_needless_copy(node: Node, x: Any) -> bool:
-    sees_strides = any(re.search(r"as_strided|view_as_complex|view\.dtype", str(user.target)) for user in node.users)
-    return isinstance(x, Value) and not is_given(x) and not sees_strides
+def _finished(emit: Emitter, start: int, name: str, value: Value, shape: Shape, dtype: torch.dtype) -> Value:
+    """With the operator's shape and dtype, and apart from all values before `start`, as a new tensor is.
 
-
-def _finished(emit: Emitter, value: Value, name: str, shape: Shape, dtype: torch.dtype) -> Value:
-    """With the operator's shape and dtype. The dtype only matters if the value is ever stored."""
+    The dtype only matters if the value is ever stored.
+    """
     value = emit.reshape(value, shape) if value.shape else emit.expand(value, shape)
-    if value.dtype == dtype and value.source.op not in (*LEAVES, "constant"):
+    if value.dtype == dtype and value.source.op not in (*LEAVES, "constant") and value in emit.values[start:]:
         return value
     value = emit.as_mask(value) if dtype == torch.bool else emit.as_float(value)
     return emit.add(Value("copy", (value,), shape, dtype, name.strip("_")))
 
 
-_COPIES = ("clone", "contiguous", "lift_fresh_copy")
 # Their rules see to it that float32 holds their results exactly.
 _ON_INTEGERS = {*layouts.VIEWS, *arithmetic.ON_INTEGERS, "argmax", "argmin", "stack", "cat"}

@@ -7,7 +7,7 @@ import torch
 
 from ..emitter import EXACT, Emitter, is_exact
 from ..poly import Poly
-from ..values import BYTES, COMPARISONS, FLOATS, LOGIC, Value, require
+from ..values import BYTES, COMPARISONS, FLOATS, LOGIC, ROUNDINGS, Code, Value, require
 from .rule import Arguments, Rule
 
 
@@ -21,14 +21,32 @@ def _binary(op: str) -> Rule:
 
 def _comparison(op: str) -> Rule:
     def rule(e: Emitter, x: Any, a: Arguments) -> Value:
-        """Rounding keeps any integer on its side of a small one."""
-        is_small = isinstance(a["other"], int) and abs(a["other"]) < EXACT
-        other = a["other"]
-        if isinstance(other, float) and x.dtype in FLOATS:  # PyTorch compares in the tensor's type.
-            other = torch.tensor(other).to(x.dtype).item()
+        """PyTorch converts both sides to their common type first. In uint8, -1 is 255."""
+        other, common = a["other"], _common_type(x, a["other"])
+        if common in ROUNDINGS:
+            keeps_sign = isinstance(other, int | float) and other == 0
+            return e(op, x if keeps_sign else e.narrowed(x, common), e.narrowed(other, common))
+        if isinstance(other, int) and not common.is_floating_point:
+            other = torch.tensor(other, dtype=torch.uint64 if other >= 2**63 else None).to(common).item()
+        is_small = isinstance(other, int) and abs(other) < EXACT  # Rounding keeps any integer on its side of it.
         return e(op, e.rounded(x) if is_small else x, other)
 
     return rule
+
+
+def _common_type(x: Value, other: Any) -> torch.dtype:
+    """As PyTorch promotes them. Raises NotLowered if that may wrap an integer which is known only at run time."""
+
+    def example(given: Any) -> Any:
+        if isinstance(given, Value):
+            return torch.empty([1] * len(given.shape), dtype=given.dtype)
+        return (given.series or (1.0,))[0] if isinstance(given, Code) else given
+
+    common = torch.result_type(example(x), example(other))
+    for given in (x, other) if common in (*BYTES, torch.int32) else ():
+        require(not isinstance(given, Code))
+        require(not isinstance(given, Value) or torch.promote_types(example(given).dtype, common) == common)
+    return common
 
 
 def _divide(e: Emitter, x: Any, a: Arguments) -> Value:
@@ -64,9 +82,11 @@ def _mish(e: Emitter, x: Any, a: Arguments) -> Value:
 def _logic(op: str) -> Rule:
     def rule(e: Emitter, x: Any, a: Arguments) -> Value:
         if a["type"] == torch.bool:
+            _common_type(x, a.get("other", x))
             return e(op, x, *([a["other"]] if "other" in a else []))
         ones = a.get("other")
         require(op == "and" and isinstance(ones, int) and 0 < ones < 256 and not ones & (ones + 1))
+        require(ones <= torch.iinfo(a["type"]).max)  # In int8, 255 is -1.
         return e("sub", x, e("mul", _shifted(e, x, {"other": ones.bit_length()}), ones + 1))  # pyright: ignore
 
     return rule
@@ -80,15 +100,20 @@ def _shifted(e: Emitter, x: Any, a: Arguments) -> Value:
 def _converted(e: Emitter, x: Any, a: Arguments) -> Value:
     """To an integer type only from one that it holds."""
     require(a["type"] in (*FLOATS, torch.bool) or (a["type"] not in BYTES and is_exact(x) and x.dtype not in FLOATS))
-    if x.op == "copy" and x.name.startswith("to_copy") and x.dtype != torch.float32 == x.args[0].dtype == a["type"]:
-        x = e.add(Value("stored", (x,), x.shape, x.dtype, x.name))  # A cast there and back is made for its rounding.
-    return e.as_mask(x) if a["type"] == torch.bool else e.rounded(x)
+    if a["type"] == torch.bool:
+        return e.as_mask(x)
+    return e.rounded(x) if a["is_internal"] else _cast(e, x, a["type"])
+
+
+def _cast(e: Emitter, x: Any, dtype: torch.dtype) -> Value:
+    """The rounding of a cast that the reference spells out is part of the operator."""
+    return e.rounded(x) if isinstance(x, Value) and x.dtype == dtype else e.narrowed(x, dtype)
 
 
 def _counting(e: Emitter, x: Any, a: Arguments) -> Value:
     require(a.get("start", 0) == 0 and a.get("step", 1) == 1 and a["type"] not in BYTES)
     e.sizes.quotient(a["shape"][0], e.sizes.amount(a["end"]), Poly.of(1))
-    return e.position(a["shape"], 0)
+    return e.narrowed(e.position(a["shape"], 0), a["type"])
 
 
 def _triangle(keeps: str) -> Rule:
@@ -105,7 +130,7 @@ def _filled(value: Any) -> Rule:
     def rule(e: Emitter, x: Any, a: Arguments) -> Value:
         for size, dim in zip(a["size"], a["shape"], strict=True) if "size" in a else ():
             e.sizes.quotient(dim, e.sizes.amount(size), Poly.of(1))
-        return e.as_float(a.get("fill_value", value))
+        return e.narrowed(a.get("fill_value", value), a["type"])
 
     return rule
 
@@ -124,10 +149,9 @@ _UNARY = (
     "sigmoid",
     "sin",
     "cos",
-    "floor",
 )
 _SHIFTS, _CASTS = ("__rshift__", "bitwise_right_shift"), ("_to_copy", "convert_element_type")
-ON_INTEGERS = (*_SHIFTS, *_CASTS, "bitwise_and", "arange")
+ON_INTEGERS = (*_SHIFTS, *_CASTS, "bitwise_and", "arange", "clone")
 RULES: dict[str, Rule] = {
     **{op: lambda e, x, a, op=op: e(op, x) for op in _UNARY},
     **{op: _binary(op) for op in ("add", "sub", "mul", "maximum", "minimum")},
@@ -136,10 +160,11 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("clamp", "clamp_min", "clamp_max"), _clamp),
     **dict.fromkeys(_CASTS, _converted),
     **dict.fromkeys(_SHIFTS, _shifted),
-    **dict.fromkeys(("clone", "contiguous"), lambda e, x, a: e.as_float(x)),
+    **dict.fromkeys(("clone", "contiguous", "lift_fresh_copy"), lambda e, x, a: e.as_float(x)),
     **dict.fromkeys(("zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full"), _filled(0)),
     **dict.fromkeys(("ones", "ones_like", "new_ones"), _filled(1)),
-    "copy": lambda e, x, a: e.expand(e.rounded(a["src"]), a["shape"]),
+    "copy": lambda e, x, a: e.expand(_cast(e, a["src"], a["type"]), a["shape"]),
+    "floor": lambda e, x, a: e("floor", e.narrowed(x, a["type"])),
     "div": _divide,
     "pow": _power,
     "mish": _mish,
@@ -149,7 +174,7 @@ RULES: dict[str, Rule] = {
     "log2": lambda e, x, a: e("mul", e("log", x), 1 / math.log(2)),
     "isnan": lambda e, x, a: e("ne", x, x),
     "where": lambda e, x, a: e("where", x, a["self"], a["other"]),
-    "scalar_tensor": lambda e, x, a: e.as_float(x),
+    "scalar_tensor": lambda e, x, a: e.narrowed(x, a["type"]),
     "arange": _counting,
     "tril": _triangle("le"),
     "triu": _triangle("ge"),

@@ -85,9 +85,11 @@ def _attention(e: Emitter, query: Any, a: Arguments) -> Value:
     if a["is_causal"]:
         require(bias is None and not is_unit(query.shape[-2]))
         bias = e("le", e.position(scores, -1), e.position(scores, -2))
-    if bias is not None and bias.dtype == torch.bool:
+    elif bias is not None and bias.dtype == torch.bool:  # PyTorch adds such a mask, so a NaN comes through it.
         bias = e("where", bias, 0, -math.inf)
-    query, bias = e("mul", query, scale), e.expand(e.as_float(0 if bias is None else bias), scores)
+    else:
+        bias = e.as_float(0 if bias is None else bias)
+    query, bias = e("mul", query, scale), e.expand(bias, scores)
     if a["enable_gqa"] and query.shape[-3] != key.shape[-3]:  # The heads that share a key head get a dimension.
         heads = key.shape[-3], tuple(q // k for q, k in zip(query.shape[-3], key.shape[-3], strict=True))
         query, bias = (e.reshape(each, (*each.shape[:-3], *heads, *each.shape[-2:])) for each in (query, bias))

@@ -10,6 +10,10 @@ from ..poly import Poly, is_unit
 from ..values import Value, require
 from .rule import Arguments, Rule
 
+TINY, HUGE, RESCALE = 2.0**-32, 2.0**48, 2.0**80  # Magnitudes beyond the first two are brought nearer to one.
+ROUNDING_NOISE = 2.0**-16  # What is left of a sum of equal squares when their mean is taken off, at most.
+LARGE = 1e38  # An infinite sum of squares stays infinite when this is taken off.
+
 
 def _extreme(op: str) -> Rule:
     def rule(e: Emitter, x: Any, a: Arguments) -> Value | tuple[Value, Value]:
@@ -31,22 +35,51 @@ def _with_position(e: Emitter, op: str, x: Value, dim: int | None) -> tuple[Valu
     return top, e.reduce("min", e("where", is_top, e.position(x.shape, dim), math.inf), dim)
 
 
-def _variance(e: Emitter, x: Any, dims: Any, correction: Any) -> tuple[Value, Value]:
-    """In two passes: the mean of the squares less the square of the mean loses every digit far from zero."""
-    mean, count = e.mean(x, dims), e.count(x, dims)
-    centred = e("sub", x, mean)
+def _variance(e: Emitter, x: Any, dims: Any, correction: Any = 0) -> tuple[Value, Value]:
+    """And the mean, by the corrected two-pass algorithm, which gives a constant row's exactly."""
+    rough = e.mean(x, dims)
+    variance, error = _second_pass(e, e("sub", x, rough), dims, correction)
+    return variance, e("add", rough, error)
+
+
+def _second_pass(e: Emitter, deviations: Value, dims: Any, correction: Any) -> tuple[Value, Value]:
+    """From the deviations from a rounded mean: the variance, and the error of that mean."""
+    total, squares = e.reduce("sum", deviations, dims), e.reduce("sum", e("mul", deviations, deviations), dims)
+    error = e("div", total, count := e.count(deviations, dims))
+    spread = e("sub", squares, e("at_most", e("mul", total, error), LARGE))
+    spread = e("where", e("lt", spread, e("mul", squares, ROUNDING_NOISE)), 0, spread)
     if correction != 0:
         count = e("at_least", e("sub", count, 1 if correction is None else correction), 0)
-    return e("div", e.reduce("sum", e("mul", centred, centred), dims), count), mean
+    return e("div", spread, count), error
 
 
-def _var_mean(e: Emitter, x: Any, a: Arguments) -> tuple[Value, Value]:
-    return _variance(e, x, a.get("dim"), a.get("correction", a.get("unbiased")))
+def _correction(a: Arguments) -> Any:
+    return a.get("correction", a.get("unbiased"))
+
+
+def _scaled_variance(e: Emitter, x: Value, a: Arguments, mean: Value, scale: Value) -> tuple[Value, Value]:
+    """Of x times `scale`. PyTorch's var and std sum in float64, so the squares must stay in range here too."""
+    deviations = e("add", e("mul", x, scale), e("neg", e("mul", mean, scale)))
+    return _second_pass(e, deviations, a.get("dim"), _correction(a))
+
+
+def _var(e: Emitter, x: Any, a: Arguments) -> Value:
+    mean = e.mean(x, a.get("dim"))
+    scale = e("where", e("gt", e("abs", mean), HUGE), 1 / RESCALE, 1)
+    return e("div", e("div", _scaled_variance(e, x, a, mean, scale)[0], scale), scale)
+
+
+def _std(e: Emitter, x: Any, a: Arguments) -> Value:
+    """Where the first pass overflows, the second finds the mean too. An infinite element gives NaN."""
+    mean, size = e.mean(x, a.get("dim")), e.mean(e("abs", x), a.get("dim"))
+    scale = e("where", e("gt", size, HUGE), 1 / RESCALE, e("where", e("lt", size, TINY), RESCALE, 1))
+    variance, error = _scaled_variance(e, x, a, e("where", e("lt", size, math.inf), mean, 0), scale)
+    return e("div", e("sqrt", e("add", variance, e("sub", error, error))), scale)
 
 
 def _normalised(e: Emitter, x: Value, grouped: Value, a: Arguments) -> Value:
     """Over all but the first two dimensions of `grouped`, and then scaled and shifted by channel."""
-    variance, mean = _variance(e, grouped, list(range(2, len(grouped.shape))), 0)
+    variance, mean = _variance(e, grouped, list(range(2, len(grouped.shape))))
     y = e.reshape(e("mul", e("sub", grouped, mean), e("rsqrt", e("add", variance, a["eps"]))), x.shape)
     for op, given in (("mul", a["weight"]), ("add", a["bias"])):
         if given is not None:
@@ -99,10 +132,15 @@ def _negative_log_likelihood(e: Emitter, x: Any, a: Arguments) -> tuple[Value, V
     return [losses, e("div", total, count), total][a["reduction"]], count
 
 
+def _in_type(e: Emitter, x: Value, a: Arguments) -> Value:
+    """An operator's `dtype` casts its input first."""
+    return e.as_float(x) if x.dtype == a["type"] else e.narrowed(e.as_float(x), a["type"])
+
+
 def _scan(op: str) -> Rule:
     def rule(e: Emitter, x: Any, a: Arguments) -> Value:
         require(x.shape and not is_unit(x.shape[a["dim"]]))
-        return e.add(Value(op, (e.as_float(x),), x.shape, torch.float32, op, a["dim"] % len(x.shape)))
+        return e.add(Value(op, (_in_type(e, x, a),), x.shape, torch.float32, op, a["dim"] % len(x.shape)))
 
     return rule
 
@@ -114,11 +152,11 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("nll_loss_forward", "nll_loss2d_forward"), _negative_log_likelihood),
     "argmax": lambda e, x, a: _with_position(e, "max", x, a["dim"])[1],
     "argmin": lambda e, x, a: _with_position(e, "min", x, a["dim"])[1],
-    "sum": lambda e, x, a: e.reduce("sum", x, a.get("dim")),
-    "mean": lambda e, x, a: e.mean(x, a.get("dim")),
-    "var": lambda e, x, a: _var_mean(e, x, a)[0],
-    "std": lambda e, x, a: e("sqrt", _var_mean(e, x, a)[0]),
-    "var_mean": _var_mean,
+    "sum": lambda e, x, a: e.reduce("sum", _in_type(e, x, a), a.get("dim")),
+    "mean": lambda e, x, a: e.mean(_in_type(e, x, a), a.get("dim")),
+    "var": _var,
+    "std": _std,
+    "var_mean": lambda e, x, a: _variance(e, x, a.get("dim"), _correction(a)),
     "linalg_vector_norm": _vector_norm,
     "group_norm": _group_norm,
     "instance_norm": _instance_norm,

@@ -1,0 +1,129 @@
+"""How the reference's tensors lie in memory, which of them share it, and whether its result depends on that."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from ...tasks.task import TaskError
+from . import numbers
+from .alignment import is_optional_copy, origin
+from .containers import flatten
+from .poly import Poly
+from .trace import Trace
+from .values import Code, Order, Value
+
+_READS_STRIDES = {"stride", "is_contiguous", "dim_order", "as_strided", "as_strided_copy", "as_strided_scatter"}
+_MAY_RETURN_A_VIEW = ("aten.contiguous.", "aten.reshape.", "aten.reshape_as.", "aten.flatten.", "aten.ravel.")
+
+
+def memory_order(examples: Sequence[Tensor]) -> Order | None:
+    """That of a tensor in all traces. None if it is contiguous, or has gaps or overlaps."""
+    if all(example.is_contiguous() for example in examples):
+        return None
+    for example in examples:
+        order = tuple(sorted(range(example.ndim), key=lambda dim: (-example.stride(dim), example.shape[dim] == 1)))
+        if all(_is_dense(other, order) for other in examples):
+            return order
+    return None
+
+
+def dense_strides(sizes: Sequence[Poly], order: Order | None) -> tuple[Poly, ...]:
+    order = order or tuple(range(len(sizes)))
+    return tuple(Poly.product(sizes[inner] for inner in order[order.index(dim) + 1 :]) for dim in range(len(sizes)))
+
+
+def traced_strides(value: Value, examples: Sequence[Tensor]) -> tuple[Poly | Code, ...]:
+    """The strides that `value` had in the traces, in terms of its sizes. Raises NotLowered."""
+    dense = dense_strides(list(map(Poly.of, value.shape)), memory_order(examples))
+    strides: list[Poly | Code] = []
+    for guess, series in zip(dense, zip(*(example.stride() for example in examples), strict=True), strict=True):
+        if series == tuple(map(guess.at, range(len(series)))):
+            strides.append(guess)
+        elif len(set(series)) == 1:
+            strides.append(Poly.of(series[0]))
+        else:
+            strides.append(numbers.explain(series, numbers.dimensions([value])))
+    return tuple(strides)
+
+
+def base_of(node: Node) -> Node:
+    """The node that allocates the memory which `node` is a view of, or `node` itself."""
+    maker: Any = node.args[0] if node.target is operator.getitem else node
+    is_view = getattr(maker.target, "is_view", False) or maker.target is torch.ops.aten._unsafe_view.default
+    return base_of(maker.args[0]) if is_view else node
+
+
+def may_alias(node: Node) -> bool:
+    """Whether it is the clone in a `contiguous` or a `reshape`, which give a view at other strides or sizes."""
+    return is_optional_copy(node) and origin(node)[1].startswith(_MAY_RETURN_A_VIEW)
+
+
+class StrideDependence:
+    """What a trace took for granted about strides. Its graph does not show that, so the reference is run again."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        sharing = self._sharing(Tensor.stride, calls := _RecordCalls())
+        self.reads_offset = "storage_offset" in calls.names
+        self.reads_strides = sharing is None or self.reads_offset or not calls.names.isdisjoint(_READS_STRIDES)
+        others = (self._sharing(layout, _RecordCalls()) for layout in (_contiguous, _transposed, _with_gaps))
+        may_differ = sharing is not None and (len(sharing) > 1 or any(sharing) or calls.has_optional_copy)
+        self.needs_traced_strides = self.reads_strides or (
+            may_differ and any(other not in (None, sharing) for other in others)
+        )
+
+    def _sharing(self, layout: Callable[[Tensor], Sequence[int]], calls: "_RecordCalls") -> list[list[int]] | None:
+        """For each output, the inputs and earlier outputs that share its memory. None if the reference raises."""
+        trace = self._trace
+        with trace.fake_mode:
+            inputs = tree_map_only(
+                Tensor, lambda x: torch.empty_strided(x.shape, layout(x), dtype=x.dtype), trace.inputs
+            )
+            try:
+                with calls:
+                    result = trace.task.run(trace.model, inputs)
+            except TaskError:
+                return None
+        given, outputs = (
+            [x.untyped_storage() for x in flatten(tree)[0] if isinstance(x, Tensor) and x.layout == torch.strided]
+            for tree in (inputs, result)
+        )
+        return [[i for i, other in enumerate(given + outputs[:n]) if other is own] for n, own in enumerate(outputs)]
+
+
+class _RecordCalls(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    @property
+    def has_optional_copy(self) -> bool:
+        return not self.names.isdisjoint(("contiguous", "reshape", "reshape_as", "flatten", "ravel", "to"))
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        self.names.add(getattr(func, "__name__", "").partition(".")[0].rstrip("_"))
+        return func(*args, **(kwargs or {}))
+
+
+def _is_dense(x: Tensor, order: Order) -> bool:
+    inner = (math.prod(x.shape[dim] for dim in order[i + 1 :]) for i in range(x.ndim))
+    return all(x.shape[dim] == 1 or x.stride(dim) == stride for dim, stride in zip(order, inner, strict=True))
+
+
+def _contiguous(x: Tensor) -> list[int]:
+    return [math.prod(x.shape[dim + 1 :]) for dim in range(x.ndim)]
+
+
+def _transposed(x: Tensor) -> list[int]:
+    return [math.prod(x.shape[:dim]) for dim in range(x.ndim)]
+
+
+def _with_gaps(x: Tensor) -> list[int]:
+    return [2 * math.prod(size + 1 for size in x.shape[dim + 1 :]) for dim in range(x.ndim)]
