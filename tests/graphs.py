@@ -2,7 +2,7 @@
 
 import torch
 from helpers import spec, task_text
-from kernelqd.runtime.weights import named_weights
+from kernelqd.runtime.weights import apply_to_attributes, named_weights
 from kernelqd.tasks import TaskSpec
 from kernelqd.tasks.draws import randomise_weights, tensors_in
 from kernelqd.tasks.modules import run_module
@@ -15,6 +15,8 @@ LABELS = {"args": "x, t", "inputs": "torch.randn(rows, cols), torch.randint(0, c
 
 def loaded(source, task, reference):
     model = run_module(source, "kernel", {}).ModelNew(*task.init_inputs()).eval().to(task.dtype)
+    if task.converts_attributes:
+        apply_to_attributes(model, lambda tensor: tensor.to(task.dtype))
     with torch.no_grad():
         for name, weight in named_weights(reference).items():
             named_weights(model)[name].copy_(weight)
@@ -23,21 +25,17 @@ def loaded(source, task, reference):
 
 
 def sharing(result, inputs, model):
-    """For each output, the inputs, weights and outputs that share its memory, and its offset from each."""
+    """For each output, the inputs, weights and outputs that share its storage."""
     outputs = tensors_in(result)
-    everything = [*tensors_in(inputs), *named_weights(model).values(), *outputs]
-    return [
-        [
-            (i, output.storage_offset() - other.storage_offset())
-            for i, other in enumerate(everything)
-            if other.untyped_storage().data_ptr() == output.untyped_storage().data_ptr()
-        ]
-        for output in outputs
-    ]
+    storages = [x.untyped_storage().data_ptr() for x in (*tensors_in(inputs), *named_weights(model).values(), *outputs)]
+    return [[i for i, other in enumerate(storages) if other == own] for own in storages[len(storages) - len(outputs) :]]
 
 
 def strides(result):
-    return [[step for step, size in zip(x.stride(), x.shape, strict=True) if size > 1] for x in tensors_in(result)]
+    return [
+        (x.storage_offset(), [step for step, size in zip(x.stride(), x.shape, strict=True) if size > 1])
+        for x in tensors_in(result)
+    ]
 
 
 def assert_matches(source, task, inputs=None):

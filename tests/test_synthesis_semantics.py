@@ -169,6 +169,13 @@ def test_a_tensor_in_a_list_attribute_is_read_from_the_model():
     assert_generic(source, task)
 
 
+@slow
+@pytest.mark.parametrize("body", ["self.fc((x + self.shift).relu())", "(x + self.shift).relu()"])
+def test_a_float32_attribute_meets_another_dtype(body):
+    init = "self.shift, self.fc = torch.linspace(-1, 1, cols), nn.Linear(cols, cols)"
+    assert_generic(*synthesised(spec(body, init=init, dtype="bfloat16")))
+
+
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("bfloat16", marks=slow)])
 def test_a_cast_that_the_reference_spells_out_rounds(dtype):
     casts = [
