@@ -160,6 +160,13 @@ TASKS = {
         spec("(x.exp().sort(1).values * 2).view(-1, 2).amax(1)"),
         "pointwise call call pointwise columns",
     ),
+    "norm and product": (
+        spec(
+            "self.fc(F.layer_norm(x, x.shape[1:])), self.fc(x / x.std(1, True, True))",
+            init="self.fc = nn.Linear(cols, 9)",
+        ),
+        "rows product rows product",
+    ),
     "group norm": (spec("self.norm(x.mT).relu()", init="self.norm = nn.GroupNorm(2, cols)", **CUBE), "rows"),
     "instance norm": (
         spec("F.instance_norm(x).sin() + F.avg_pool2d(x, 3, 1, 1, count_include_pad=False).cos()", **CUBE),

@@ -12,7 +12,7 @@ from typing import Any
 
 from .emitter import groups
 from .graph import Graph
-from .kernel import UNFUSED, Term, walk
+from .kernel import UNFUSED, Term, is_accumulated, walk
 from .places import Axes, Axis, Index, Place, axes_of, counting, flat
 from .poly import ONE, Poly, is_unit
 from .values import COMPARISONS, COSTLY, HEAVY, LEAVES, REDUCTIONS, ROUNDINGS, SCANS, Code, Value
@@ -201,6 +201,13 @@ class Fusion:
             raise Separate([value.args[0].source])
         return term
 
+    def _through_statistic(self, value: Value, place: Place, context: Context) -> Term | None:
+        term = self._term(value.args[0], place, context)
+        loaded = (load.detail[0] for load in walk([term], below=self._accumulated()) if load.op == "load")
+        return (
+            None if value is not self.root and any(v.op in HEAVY and v not in self._in_memory for v in loaded) else term
+        )
+
     def _through_position(self, value: Value, place: Place, context: Context) -> Term:
         return self._position(place[value.detail], context)
 
@@ -272,6 +279,9 @@ class Fusion:
             self._made[key] = Term(op, args, along.union(*(each.axes for each in args)) - over, detail)
         return self._made[key]
 
+    def _accumulated(self) -> set[Term]:
+        return set(filter(is_accumulated, self._made.values()))
+
     def _load(self, value: Value, address: Index, context: Context) -> Term:
         address = address.at(context.turns)
         masks = [context.mask] if context.mask and (address.steps or address.offset) else []
@@ -319,7 +329,7 @@ def _is_never_subnormal(term: Term) -> bool:
             return x is same
         case Term("add" | "sub" | "at_least" | "maximum", args):
             return any(arg.op in ("constant", "scalar") and arg.detail != 0 for arg in args)
-    return term.op in ("constant", "scalar", "sqrt", "rsqrt")
+    return term.op in ("sqrt", "rsqrt") or all(part.op != "load" for part in walk([term]))
 
 
 def _count(axes: Iterable[Axis]) -> int:

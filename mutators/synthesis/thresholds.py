@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 
 from .values import COMPARISONS, LAYOUTS, ROUNDINGS, Value
 
-_MOVES = {*LAYOUTS, *ROUNDINGS.values(), "copy"}
+_MOVES = {*LAYOUTS, *ROUNDINGS.values(), "copy", "statistic"}
 _KEEPS_TIES = {*_MOVES, "add", "sub", "mul", "div", "neg", "abs", "where", "maximum", "minimum", "at_least", "at_most"}
 _SELECTS = {"call", "max", "min", "pick"}
 
@@ -26,7 +26,11 @@ def compared_with_themselves(values: Iterable[Value]) -> set[Value]:
 
 
 def _is_computed(value: Value) -> bool:
-    return _is_computed(value.args[0]) if value.op in _MOVES else bool(value.args) and value.op not in _SELECTS
+    return (
+        _is_computed(value.args[0])
+        if value.op in _MOVES
+        else bool(value.args) and value.op not in (*_SELECTS, "stored")
+    )
 
 
 def _reached(starts: Iterable[Value], through: Container[str]) -> set[Value]:

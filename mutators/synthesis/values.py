@@ -93,6 +93,7 @@ class Value:
     cumsum, cumprod, stack, position: a position    view: a Stride for each dimension of its argument
     pad: where its first argument begins in each dimension; the second shows everywhere else
     stored: nothing. It is its argument, which must be read from memory
+    statistic: nothing. It is its argument, which is stored in the place of its sums if those do not fit a kernel
     product: nothing. It takes [..., m, k] and [..., k, n]
     attention: nothing. It takes [..., m, k], [..., n, k], [..., n, e], and a bias [..., m, n].
         If causal, it takes a mask in the place of the bias, and then m's positions

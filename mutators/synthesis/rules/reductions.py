@@ -38,19 +38,27 @@ def _with_position(e: Emitter, op: str, x: Value, dim: int | None) -> tuple[Valu
 def _variance(e: Emitter, x: Any, dims: Any, correction: Any = 0) -> tuple[Value, Value]:
     """And the mean, by the corrected two-pass algorithm, which gives a constant row's exactly."""
     rough = e.mean(x, dims)
-    variance, error = _second_pass(e, e("sub", x, rough), dims, correction)
-    return variance, e("add", rough, error)
+    deviations = e("sub", x, rough)
+    error = e.mean(deviations, dims)
+    mean = _statistic(e, e("add", rough, error), "mean")
+    return _statistic(
+        e, _variance_about(e, deviations, error, e("sub", mean, rough), dims, correction), "variance"
+    ), mean
 
 
-def _second_pass(e: Emitter, deviations: Value, dims: Any, correction: Any) -> tuple[Value, Value]:
-    """From the deviations from a rounded mean: the variance, and the error of that mean."""
-    total, squares = e.reduce("sum", deviations, dims), e.reduce("sum", e("mul", deviations, deviations), dims)
-    error = e("div", total, count := e.count(deviations, dims))
-    spread = e("sub", squares, e("at_most", e("mul", total, error), LARGE))
+def _variance_about(e: Emitter, deviations: Value, mean: Value, centre: Value, dims: Any, correction: Any) -> Value:
+    """From the squares of `deviations`, so that it needs no pass after the one that finds their `mean`."""
+    squares, count = e.reduce("sum", e("mul", deviations, deviations), dims), e.count(deviations, dims)
+    excess = e("mul", centre, centre if centre is mean else e("sub", e("add", mean, mean), centre))
+    spread = e("sub", squares, e("at_most", e("mul", excess, count), LARGE))
     spread = e("where", e("lt", spread, e("mul", squares, ROUNDING_NOISE)), 0, spread)
     if correction != 0:
         count = e("at_least", e("sub", count, 1 if correction is None else correction), 0)
-    return e("div", spread, count), error
+    return e("div", spread, count)
+
+
+def _statistic(e: Emitter, x: Value, name: str) -> Value:
+    return e.add(Value("statistic", (x,), x.shape, x.dtype, name))
 
 
 def _correction(a: Arguments) -> Any:
@@ -58,15 +66,16 @@ def _correction(a: Arguments) -> Any:
 
 
 def _scaled_variance(e: Emitter, x: Value, a: Arguments, mean: Value, scale: Value) -> tuple[Value, Value]:
-    """Of x times `scale`. PyTorch's var and std sum in float64, so the squares must stay in range here too."""
+    """Of x times `scale`, and `mean`'s error. PyTorch sums in float64, so the squares must stay in range."""
     deviations = e("add", e("mul", x, scale), e("neg", e("mul", mean, scale)))
-    return _second_pass(e, deviations, a.get("dim"), _correction(a))
+    error = e.mean(deviations, a.get("dim"))
+    return _variance_about(e, deviations, error, error, a.get("dim"), _correction(a)), error
 
 
 def _var(e: Emitter, x: Any, a: Arguments) -> Value:
     mean = e.mean(x, a.get("dim"))
     scale = e("where", e("gt", e("abs", mean), HUGE), 1 / RESCALE, 1)
-    return e("div", e("div", _scaled_variance(e, x, a, mean, scale)[0], scale), scale)
+    return _statistic(e, e("div", e("div", _scaled_variance(e, x, a, mean, scale)[0], scale), scale), "variance")
 
 
 def _std(e: Emitter, x: Any, a: Arguments) -> Value:
@@ -74,7 +83,7 @@ def _std(e: Emitter, x: Any, a: Arguments) -> Value:
     mean, size = e.mean(x, a.get("dim")), e.mean(e("abs", x), a.get("dim"))
     scale = e("where", e("gt", size, HUGE), 1 / RESCALE, e("where", e("lt", size, TINY), RESCALE, 1))
     variance, error = _scaled_variance(e, x, a, e("where", e("lt", size, math.inf), mean, 0), scale)
-    return e("div", e("sqrt", e("add", variance, e("sub", error, error))), scale)
+    return _statistic(e, e("div", e("sqrt", e("add", variance, e("sub", error, error))), scale), "deviation")
 
 
 def _normalised(e: Emitter, x: Value, grouped: Value, a: Arguments) -> Value:
