@@ -98,7 +98,7 @@ SEMANTICS = {
         "h = x.amax(1)\nreturn h[None], h[:, None], h[:, None].sum(1), h.pow(1), h.to(h.dtype, copy=True)", **CUBE
     ),
     "weights": spec(
-        "x @ self.w, self.w, self.w.T, self.w.T.contiguous(), (twice := self.w * 2), twice[1], twice.T",
+        "x @ self.w, self.w, self.w.T, self.w.T.contiguous(), self.w.T.flatten(), (t := self.w * 2), t[1], t.T",
         init="self.w = nn.Parameter(torch.randn(cols, cols))",
         **CUBE,
     ),

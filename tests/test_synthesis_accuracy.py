@@ -31,7 +31,7 @@ def test_long_sums_do_not_drift_even_if_the_task_is_small(schedule):
         assert kernel(x)[3][5:].isposinf().all()
 
 
-@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+@pytest.mark.parametrize("bad", [torch.nan, pytest.param(torch.inf, marks=pytest.mark.slow)])
 def test_causal_attention_ignores_later_keys_and_values(bad):
     inputs = "*torch.randn(3, 1, 2, 230, 20)"
     task = Task(spec("F.scaled_dot_product_attention(q, k, v, is_causal=True)", args="q, k, v", inputs=inputs))

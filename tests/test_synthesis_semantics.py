@@ -5,7 +5,7 @@ import dataclasses
 
 import pytest
 import torch
-from graphs import CUBE, SEMANTICS, assert_generic, assert_matches, loaded
+from graphs import CUBE, SEMANTICS, assert_generic, assert_matches, loaded, sharing
 from helpers import spec, task_text
 from kernelqd.mutators.synthesis.constructor import reference_as_kernel
 from kernelqd.mutators.synthesis.containers import flatten, result_form
@@ -38,6 +38,9 @@ def test_outputs_have_the_references_values_strides_and_aliasing(name):
     source, task = synthesised(SEMANTICS[name])
     assert_generic(source, task)
     assert_matches(source, task, [transposed(x) for x in task.inputs()])
+    inputs, kernel = task.inputs(), loaded(source, task, reference := task.model())
+    ours, theirs = (sharing([model(*inputs), model(*inputs)], inputs, model) for model in (kernel, reference))
+    assert ours == theirs
 
 
 @slow

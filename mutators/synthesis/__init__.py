@@ -1,7 +1,11 @@
 """Writing kernels from the reference's graph, with no LLM.
 
 trace, lower, rules/  the reference, traced at several sizes, becomes a Graph of primitives and PyTorch calls
+alignment             the traces' nodes are matched with one another
 sizes, poly           how its dimensions follow from one another
+strides, aliasing     how its tensors lie in memory, and which of them share it
+containers, constants what it returns its tensors in, and the tensors that it reads besides inputs and weights
+thresholds            the values that must be computed once, since they are compared with their own elements
 fuse, fusion, loops   the Graph is cut into Kernels: loops and terms in no particular language
 outline, host         the Python of a kernel file, under a Schedule
 cpp/, gpu/            its kernels as C++, Triton or CUDA, which share `signature`, `block` and `passes`

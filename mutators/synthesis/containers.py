@@ -103,13 +103,13 @@ def _constructor_arguments(container: Container, items: Sequence[str]) -> str | 
 def _constructor_calls(
     container: Container, items: Sequence[str], probes: list[Any]
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
-    kind, keys = container.kind, container.keys
-    if keys is None:
+    kind: Any = container.kind
+    if (keys := container.keys) is None:
         yield ", ".join(items), lambda: kind(*probes)
         yield _literal(container, items), lambda: kind(probes)
         return
     named = dict(zip(keys, probes, strict=True))
-    if dataclasses.is_dataclass(kind):
+    if dataclasses.is_dataclass(container.kind):
         yield ", ".join(f"{key}={item}" for key, item in zip(keys, items, strict=True)), lambda: kind(**named)
     yield _literal(container, items), lambda: kind(named)
     yield f"**{_literal(container, items)}", lambda: kind(**named)

@@ -1,12 +1,10 @@
 """From several traces of a reference to one Graph that holds for all their sizes."""
 
 import contextlib
-import functools
 import inspect
 import math
 import operator
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +17,8 @@ from ...runtime.weights import named_weights
 from ...tasks.shapes import shape_knobs
 from ...tasks.task import Task
 from . import numbers
-from .alignment import aligned, origin
+from .aliasing import ReturnedMemory, base_of, may_alias, viewed_by
+from .alignment import aligned
 from .constants import MOST_LISTED, Constant, attribute_holding, constant_for
 from .containers import result_form
 from .emitter import Emitter
@@ -29,7 +28,7 @@ from .poly import Dim
 from .rules import is_given, lower_operator
 from .rules.layouts import VIEWS
 from .sizes import Sizes, is_fixed
-from .strides import StrideDependence, base_of, may_alias, memory_order, traced_strides
+from .strides import StrideDependence, memory_order, traced_strides
 from .trace import Trace, other_traces, trace
 from .values import BYTES, LEAVES, Call, Code, NotLowered, Order, Shape, Value, is_literal, require, values_in
 
@@ -84,8 +83,7 @@ class _Lowering:
         self._memory, self._constants = Memory(), list[Constant]()
         self._steps = {twins[0]: twins for twins in aligned([each.program.graph for each in traces])}
         *_, self._output = self._steps
-        self._aliasing = _aliasing_copies(self._output.all_input_nodes)
-        self._returned = Counter(map(self._base, self._output.all_input_nodes))
+        self._returned = ReturnedMemory(self._output.all_input_nodes)
 
     def graph(self) -> Graph:
         program = self._traces[0].program
@@ -125,46 +123,40 @@ class _Lowering:
             raise NotLowered("the reference both changes an input in place and gives a view of one")
         for node in self._output.all_input_nodes:
             self._keep_order(node)
-        self._memory.shared.update(values_in([self._made[base] for base, count in self._returned.items() if count > 1]))
-        view_of_input = functools.cache(lambda node: self._view_of_input(node, homes, view_of_input))
+        shared = [self._made[base] for base, count in self._returned.bases.items() if count > 1]
+        self._memory.shared.update(values_in(shared))
         results = [
-            (isinstance(node, Node) and view_of_input(node)) or leaf for node, leaf in zip(nodes, made, strict=True)
+            self._on_input(node, homes) if isinstance(node, Node) and self._returned.base(node) in homes else leaf
+            for node, leaf in zip(nodes, made, strict=True)
         ]
         return results[len(writes) :], writes
 
-    def _view_of_input(
-        self, node: Node, homes: dict[Node, Value], recurse: Callable[[Node], Value | None]
-    ) -> Value | None:
-        """If `node` is what the reference leaves in an input, or a view of that: the same, on the input itself."""
-        if node in homes or base_of(node) is node:
-            return homes.get(node)
-        maker: Any = node.args[0] if node.target is operator.getitem else node
-        view = self._made[node]
-        if not (source := recurse(maker.args[0])) or view is self._made[maker.args[0]]:
-            return source
-        if not view.call or view.call.function == "getitem":
-            raise NotLowered("the reference both changes an input in place and gives a view of one")
-        call = replace(view.call, args=(source, *view.call.args[1:]))
-        return self._emit.add(Value("call", (source,), view.shape, view.dtype, view.name, call=call))
-
-    def _base(self, node: Node) -> Node:
-        base: Any = base_of(node)
-        return self._base(base.args[0]) if base in self._aliasing else base
+    def _on_input(self, node: Node, homes: dict[Node, Value]) -> Value:
+        """For what the reference leaves in an input, or a view of that: the same of the input. It adds to `homes`."""
+        if node not in homes:
+            viewed, view = viewed_by(node), self._made[node]
+            if viewed and view is self._made[viewed]:
+                return self._on_input(viewed, homes)
+            if not viewed or not view.call or view.call.function == "getitem":
+                raise NotLowered("the reference both changes an input in place and gives a view of one")
+            call = replace(view.call, args=(source := self._on_input(viewed, homes), *view.call.args[1:]))
+            homes[node] = self._emit.add(Value("call", (source,), view.shape, view.dtype, view.name, call=call))
+        return homes[node]
 
     def _order(self, node: Node) -> Order | None:
-        examples = [twin.meta.get("val") for twin in self._steps[node]]
+        examples: list[Any] = [twin.meta.get("val") for twin in self._steps[node]]
         is_dense = all(isinstance(x, torch.Tensor) and x.layout == torch.strided for x in examples)
-        return memory_order(examples) if is_dense else None  # pyright: ignore[reportArgumentType]
+        return memory_order(examples) if is_dense else None
 
     def _keep_order(self, node: Node) -> None:
         """PyTorch or the caller sees `node`, so the memory behind it must be laid out as the reference's is."""
-        base = self._base(node)
+        base = self._returned.base(node)
         if isinstance(value := self._made[base], Value) and value.op not in LEAVES and (order := self._order(base)):
             self._memory.orders[value] = order
 
     def _unless_prepared(self, node: Node, made: Any) -> Any:
         """What `prepare` makes is the same tensor in every call, so the caller gets a clone of it."""
-        if node not in self._returned or not isinstance(made, Value) or not made.is_fixed:
+        if node not in self._returned.bases or not isinstance(made, Value) or not made.is_fixed:
             return made
         return self._emit.add(
             Value("call", (made,), made.shape, made.dtype, made.name, call=Call("aten.clone", (made,)))
@@ -230,17 +222,17 @@ class _Lowering:
         name = node.target.overloadpacket.__name__
         given = [self._made[each] for each in node.all_input_nodes]
         operands = [each for each in given if isinstance(each, Value)]
-        if node in self._aliasing and not origin(node)[1].startswith("aten.contiguous."):
+        if self._returned.is_part_of_reshape(node):
             return operands[0]  # The reshape that follows decides whether to copy.
         args = self._merged_arguments(name, twins, operands)
         kwargs = self._merged([dict(each.kwargs) for each in twins], operands)
         function = "aten.reshape" if name in _VIEWS and isinstance(args[1], list) else str(node.target)
         call = Call(function.removesuffix(".default"), tuple(args), kwargs, node.target.is_view)
         examples = [each.meta.get("val") for each in twins]
-        if node in self._aliasing:
+        if self._returned.is_contiguous_call(node):
             call = Call("aten.contiguous", call.args, call.kwargs, is_view=True)
         with contextlib.suppress(NotLowered):
-            require(self._aliasing.isdisjoint([node, *node.all_input_nodes] if name in _VIEWS else [node]))
+            require(not self._returned.is_left_to_pytorch(node))
             results = [_described(each) for each in _transposed(examples)]
             require(name in VIEWS or not self._is_foldable(call, results))
             made = lower_operator(self._emit, node, call, results, self._left_out)
@@ -295,6 +287,7 @@ class _Lowering:
         shape, dtype = _described(examples) if is_tensor else ((), None)
         args = values_in([call.args, call.kwargs] if call else [])
         is_fixed = self._is_foldable(call, [(shape, dtype)]) if call else op == "weight"
+        is_fixed &= not self._returned.is_left_to_pytorch(twins[0])  # If it copies, each call needs its own.
         self._sizes.read_from(value := Value(op, args, shape, dtype, name, detail, call, is_fixed))
         if not is_fixed and (order := self._order(twins[0])):
             self._memory.orders[value] = order
@@ -327,18 +320,6 @@ class _Lowering:
             given.append(bound.arguments)
         plain = {name: value for name, value in given[0].items() if is_literal(value)}
         return {name: value for name, value in plain.items() if all(each[name] == value for each in given)}
-
-
-def _aliasing_copies(outputs: Sequence[Node]) -> set[Node]:
-    """The returned results of `contiguous` and `reshape` that, at other sizes, are views of an input or an output."""
-
-    def chain(node: Node) -> list[Node]:
-        base: Any = base_of(node)
-        return [base, *chain(base.args[0])] if may_alias(base) else [base]
-
-    chains = list(map(chain, outputs))
-    ends = Counter(nodes[-1] for nodes in chains)
-    return {node for *copies, end in chains if end.op == "placeholder" or ends[end] > 1 for node in copies}
 
 
 def _count(shape: Shape) -> int:

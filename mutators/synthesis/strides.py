@@ -1,26 +1,22 @@
-"""How the reference's tensors lie in memory, which of them share it, and whether its result depends on that."""
+"""How the reference's tensors lie in memory, and whether its result depends on that."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Node
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from ...tasks.task import TaskError
 from . import numbers
-from .alignment import is_optional_copy, origin
 from .containers import flatten
 from .poly import Poly
-from .trace import Trace
+from .trace import Trace, quietly
 from .values import Code, Order, Value
 
 _READS_STRIDES = {"stride", "is_contiguous", "dim_order", "as_strided", "as_strided_copy", "as_strided_scatter"}
-_MAY_RETURN_A_VIEW = ("aten.contiguous.", "aten.reshape.", "aten.reshape_as.", "aten.flatten.", "aten.ravel.")
 
 
 def memory_order(examples: Sequence[Tensor]) -> Order | None:
@@ -53,18 +49,6 @@ def traced_strides(value: Value, examples: Sequence[Tensor]) -> tuple[Poly | Cod
     return tuple(strides)
 
 
-def base_of(node: Node) -> Node:
-    """The node that allocates the memory which `node` is a view of, or `node` itself."""
-    maker: Any = node.args[0] if node.target is operator.getitem else node
-    is_view = getattr(maker.target, "is_view", False) or maker.target is torch.ops.aten._unsafe_view.default
-    return base_of(maker.args[0]) if is_view else node
-
-
-def may_alias(node: Node) -> bool:
-    """Whether it is the clone in a `contiguous` or a `reshape`, which give a view at other strides or sizes."""
-    return is_optional_copy(node) and origin(node)[1].startswith(_MAY_RETURN_A_VIEW)
-
-
 class StrideDependence:
     """What a trace took for granted about strides. Its graph does not show that, so the reference is run again."""
 
@@ -82,7 +66,7 @@ class StrideDependence:
     def _sharing(self, layout: Callable[[Tensor], Sequence[int]], calls: "_RecordCalls") -> list[list[int]] | None:
         """For each output, the inputs and earlier outputs that share its memory. None if the reference raises."""
         trace = self._trace
-        with trace.fake_mode:
+        with trace.fake_mode, quietly():
             inputs = tree_map_only(
                 Tensor, lambda x: torch.empty_strided(x.shape, layout(x), dtype=x.dtype), trace.inputs
             )

@@ -5,7 +5,7 @@ import functools
 import io
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +49,17 @@ class Trace:
     fake_mode: FakeTensorMode
 
 
+@contextlib.contextmanager
+def quietly() -> Generator[None]:
+    """A failure on fake tensors prints tracebacks, the partial graph and pages of advice."""
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
 def trace(task: Task) -> Trace:
     """Raises NotLowered."""
     mode, containers = FakeTensorMode(allow_non_fake_inputs=True), list[Container | None]()
@@ -59,9 +70,8 @@ def trace(task: Task) -> Trace:
         containers.append(container)
         return tuple(leaves)
 
-    logging.disable(logging.CRITICAL)  # A failure prints the partial graph and pages of advice.
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+        with quietly():
             with task.redirecting_cuda(), model.register_forward_hook(flattened):
                 program = torch.export.export(model, tuple(inputs), strict=False)
             _remove_idle_dropouts(program)
@@ -69,8 +79,6 @@ def trace(task: Task) -> Trace:
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:200]
         raise NotLowered(f"torch.export cannot trace the reference ({type(error).__name__}: {cause})") from error
-    finally:
-        logging.disable(logging.NOTSET)
     return Trace(task, model, inputs, program, containers[-1], mode)
 
 
@@ -87,7 +95,7 @@ def _shape_check(task: Task) -> Callable[[Task], bool]:
     """The meta device is quicker than fake tensors, but does not mix with tensors that the task's module holds."""
 
     def fits_as_fake(variant: Task) -> bool:
-        with FakeTensorMode(allow_non_fake_inputs=True):
+        with FakeTensorMode(allow_non_fake_inputs=True), quietly():
             variant.run(variant.model(), variant.inputs())
         return True
 

@@ -84,10 +84,10 @@ def _logic(op: str) -> Rule:
         if a["type"] == torch.bool:
             _common_type(x, a.get("other", x))
             return e(op, x, *([a["other"]] if "other" in a else []))
-        ones = a.get("other")
+        ones: Any = a.get("other")
         require(op == "and" and isinstance(ones, int) and 0 < ones < 256 and not ones & (ones + 1))
         require(ones <= torch.iinfo(a["type"]).max)  # In int8, 255 is -1.
-        return e("sub", x, e("mul", _shifted(e, x, {"other": ones.bit_length()}), ones + 1))  # pyright: ignore
+        return e("sub", x, e("mul", _shifted(e, x, {"other": ones.bit_length()}), ones + 1))
 
     return rule
 
