@@ -89,8 +89,8 @@ def test_the_cache_is_keyed_on_source_macros_flags_and_cpu(monkeypatch):
     unit = compiler.Unit('extern "C" int n() { return N; }', (("N", "1"),))
     with ThreadPoolExecutor(3) as pool:
         (binary,) = set(pool.map(compiler.build, [unit] * 3))
-    built = binary.stat().st_mtime_ns
-    assert compiler.build(unit).stat().st_mtime_ns == built
+    built = binary.stat().st_ino  # A build would replace the file; a hit only touches it.
+    assert compiler.build(unit).stat().st_ino == built
     keys = {unit.key, compiler.Unit(unit.source + " ", unit.defines).key, compiler.Unit(unit.source).key}
     monkeypatch.setattr(compiler, "_toolchain", compiler._toolchain.__wrapped__)
     monkeypatch.setattr(compiler, "cpu_facts", lambda: {"machine": "another"})
