@@ -22,7 +22,7 @@ TRAINED = "tensors.pt"
 RUNTIME = Path(runtime.__file__).parent
 _ALWAYS = (
     *("arguments", "binding", "compiler", "custom_op", "drop_in", "exported", "outputs"),
-    *("probe", "routes", "settings", "usage", "watch", "weights"),
+    *("probe", "routes", "seeding", "settings", "usage", "watch", "weights"),
 )
 # For each function that a kernel may import: its module, the others that it needs, and its headers.
 _LAUNCHERS = {"cpp": ("library", (), ("bind.h",)), "cuda": ("cuda_library", ("nvrtc",), ("gpu.cuh",))}

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from ..runtime.outputs import extent
-from .task import Task, seeded
+from ..runtime.seeding import seeded
+from .task import Task
 
 Variation = Callable[[Tensor], Tensor]
 

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from ..runtime.seeding import seeded
 from .draws import VARIATIONS, Draws, copied, is_dense, randomise_weights, tensors_in, widened
 from .memory import Footprint, bytes_in, footprint
-from .task import Task, TaskError, seeded
+from .task import Task, TaskError
 
 CONSTANT_HINT = "Set eval.allow_constant_output=true to go on regardless."
 

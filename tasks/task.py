@@ -3,27 +3,23 @@
 import ast
 import copy
 import inspect
-import random
-import threading
 from collections.abc import Generator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from ..conf import UsageError, nearest
+from ..runtime.seeding import seeded
 from ..runtime.weights import apply_to_attributes, move, named_weights
 from .modes import CheckDtypes, RedirectCuda
 from .modules import describe_error, run_module
 from .source import Size, assigned_names, is_size
 from .spec import TaskSpec
 from .stored import WEIGHTS
-
-_SEEDING = threading.RLock()  # The generators are the process's, and builds run in threads.
 
 
 class TaskError(UsageError):
@@ -33,23 +29,6 @@ class TaskError(UsageError):
 def settle_libraries() -> None:
     """MKL's vector maths starts at its first call. If threads make that together, one gets four digits only."""
     torch.ones(1).exp()
-
-
-@contextmanager
-def seeded(seed: int, device: str = "cpu") -> Generator[None]:
-    """Seed the generators that a task might draw from, and put the host's back afterwards."""
-    with _SEEDING, torch.random.fork_rng(devices=[]):
-        python, numpy = random.getstate(), np.random.get_state()
-        torch.default_generator.manual_seed(seed)
-        if device == "cuda":
-            torch.cuda.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        try:
-            yield
-        finally:
-            random.setstate(python)
-            np.random.set_state(numpy)
 
 
 class Task:

@@ -171,6 +171,12 @@ def test_what_the_reference_only_records_does_not_stop_the_kernel():
     assert fast.kernel_usage.calls == 1
 
 
+def test_a_random_tensor_of_the_module_is_the_one_that_was_searched_with():
+    task = spec("x * TABLE", sizes="rows = 19\ncols = 70\nTABLE = torch.randn(70)")
+    _, slow = exported(task, "ModelNew = None")
+    assert slow(X).equal(Task(task).model()(X))
+
+
 def test_a_plain_attribute_takes_the_dtype_only_if_the_reference_needs_that():
     init = "self.shift, self.fc = torch.linspace(-1, 1, cols), nn.Linear(cols, cols)"
     assert Task(spec("self.fc(x) + self.shift", init=init, dtype="bfloat16")).model().shift.dtype == torch.float32

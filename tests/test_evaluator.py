@@ -210,6 +210,12 @@ def test_any_order_of_a_many_way_tie_passes_but_no_index_twice():
     assert verdict(Task(spec("(x * 0).argmax()")), lambda x: torch.tensor(777))
 
 
+def test_rounding_may_make_a_maximum_one_of_two():
+    task = Task(spec("x == x.amax(1, True)", inputs="torch.tensor([[1, 1 + 2**-23, 0.5]] * 3)"))
+    assert verdict(task, lambda x: x >= 1)
+    assert not verdict(task, lambda x: x >= 0.5)
+
+
 def test_an_index_twice_is_refused_though_each_alone_wins_a_tie():
     task = Task(spec("(x[0, :3] * 0).topk(2).indices"))
     assert verdict(task, lambda x: torch.tensor([2, 1]))

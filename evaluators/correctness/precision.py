@@ -138,7 +138,9 @@ def _perturbed(kind: str, args: tuple, by: Tensor) -> Tensor:
     if kind == "ranking":
         return x + by
     # Exact equality in float64 is no accident of rounding: it is a zero from a ReLU, or a maximum itself.
-    return torch.where(x == (args[1] if kind == "comparing" else x.round()), x, x + by)
+    edge = args[1] if kind == "comparing" else x.round()
+    # Rounding can also make two values equal, which moving them at random never would.
+    return torch.where((x - edge).abs() <= by.abs() / 2, edge, torch.where(x == edge, x, x + by))
 
 
 def _steered(x: Tensor, reach: Tensor, dim: int, own: Tensor, picks: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from ...runtime.seeding import seeded
 from ...tasks.draws import Draws, is_dense
-from ...tasks.task import seeded
 from ..backends.arena import Arena
 from ..correctness.arena_inputs import ArenaInputs, lay_out
 from ..correctness.trials import secret_seed

@@ -26,7 +26,7 @@ LEAST_SLIDING_CALLS, MOST_CALLS = 32, 4096
 HOST_SEPARATE_BYTES = 256 << 20
 SMALL_WEIGHTS, MOST_MODELS = 1 << 20, 32  # Fewer bytes would stay in a real model's L2 too.
 ROUND_TRIP = 600e-6  # Seconds that waking a process and hearing from it can take.
-KEEPING = 10e-6  # Seconds that keeping and reporting one result can take.
+KEEPING = 10e-6  # Seconds that keeping and reporting one output can take.
 AUDIT_CALLS, AUDIT_SAMPLES, AUDIT_TRIES = 64, 8, 12
 AUDIT_SECONDS = 3.0  # The tries of a small kernel all fit into one burst of other programs' work.
 AUDIT_MARGIN, COLD_MARGIN = 1.3, 3
@@ -110,7 +110,8 @@ class InterleavedTimer:
         if self._is_crowded:
             self._feed = SeparateFeed(self._workload.trials.draws, 0)
         feed, best = SeparateFeed(self._workload.trials.draws, calls), math.inf
-        extra = COLD_MARGIN * bound.cold_seconds + KEEPING + (ROUND_TRIP + AUDIT_MARGIN * self._copying(feed)) / calls
+        extra = COLD_MARGIN * bound.cold_seconds + KEEPING * len(self._workload.trials.like)
+        extra += (ROUND_TRIP + AUDIT_MARGIN * self._copying(feed)) / calls
         self._audited_batch(feed)  # The first one pays for new pages.
         tries, deadline = 0, time.monotonic() + AUDIT_SECONDS
         while (tries := tries + 1) <= AUDIT_TRIES or time.monotonic() < deadline:

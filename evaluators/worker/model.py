@@ -20,9 +20,10 @@ from torch.nn.functional import scaled_dot_product_attention
 from ...runtime.drop_in import DropIn
 from ...runtime.exported import Kernels
 from ...runtime.outputs import OutputLayout
+from ...runtime.seeding import seeded
 from ...runtime.weights import match_weights, move, named_weights, place_of
 from ...tasks.draws import copied, is_dense, is_real
-from ...tasks.task import Task, seeded
+from ...tasks.task import Task
 from ..backends.device import Device
 from ..protocol.messages import CreateModel
 

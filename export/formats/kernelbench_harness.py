@@ -14,11 +14,12 @@ import torch
 
 from ...conf import UsageError
 from ...runtime.routes import tensors_of
+from ...runtime.seeding import seeded
 from ...runtime.weights import named_weights
 from ...tasks import TaskSpec
 from ...tasks.modes import DispatchMode
 from ...tasks.shapes import reduced
-from ...tasks.task import Task, TaskError, seeded
+from ...tasks.task import Task, TaskError
 from ..routes import any_model, reads_mode
 
 PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import keystr, tree_leaves_with_path
 
+from ...runtime.seeding import seeded
 from ...tasks.source import bound_names, statements_behind
-from ...tasks.task import Task, seeded
+from ...tasks.task import Task
 from .numbers import attribute_path
 from .values import NotLowered
 

@@ -38,6 +38,7 @@ class VectorFunction(Signature):
     """Its loops give a position `j` on the axis `along`, and the counters `outer` and `inner` for the others."""
 
     streams = False
+    streaming_store = "stream"
     inner: Counters
 
     def __init__(self, kernel: Kernel, reserved: Iterable[str], dim_names: Mapping[Dim, str]) -> None:
@@ -63,7 +64,7 @@ class VectorFunction(Signature):
         if self.along not in operand.axes:
             return f"store_one({self.address(operand, self.inner)}, {value.vector});"
         streams = self.streams and operand.strides[self.along] == ONE
-        return f"{'stream' if streams else 'store'}({self._vectors(operand)}, j, {value.vector});"
+        return f"{self.streaming_store if streams else 'store'}({self._vectors(operand)}, j, {value.vector});"
 
     def declaration(self, name: str, argument: Argument, qualifier: str = "") -> str:
         return declaration(name, argument, argument in self.results, qualifier)

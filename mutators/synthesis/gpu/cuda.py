@@ -14,7 +14,7 @@ from .schedule import GpuSchedule, is_long_sum
 
 _RESERVED = (
     "gpu aligned smaller widen pack shared_row phase partials sums c l r chunk teams grid shared number tiles down "
-    "along start left_tile right_tile"
+    "along start left_tile right_tile store_evict_first"
 ).split()
 MOST_SHARED = 96 << 10  # Every architecture from sm_80 on allows this much.
 SHORT_ROW = 1024  # A pointwise kernel gives a shorter one a warp, not a block.
@@ -23,6 +23,7 @@ SHORT_ROW = 1024  # A pointwise kernel gives a shorter one a warp, not a block.
 class CudaFunction(Passing):
     def __init__(self, kernel: Kernel, schedule: GpuSchedule, is_main: bool, dim_names: Mapping[Dim, str]) -> None:
         super().__init__(kernel, [*RESERVED, *PYTHON_WORDS, *_RESERVED], dim_names)
+        self.streaming_store = "store_evict_first"
         self.streams = schedule.memory == "stream" and is_main
         self._is_rows, self._deep = kernel.family == "rows", [each for each in kernel.reduced if each != kernel.last]
         if kernel.contraction:
