@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ..protocol.jobs import Job, SearchSpace, SettingResult, Sweep
-from ..protocol.results import Evaluation, Peaks, Roofline
+from ..protocol.results import Breakdown, Evaluation, Peaks, Roofline
 from ..protocol.target import Target
 
 Note = Callable[[str], None]  # Tells the user something, from any thread.
@@ -48,6 +48,14 @@ class Cluster(Protocol):
         ...
 
     def sweep(self, sweep: Sweep) -> Future[list[SettingResult]]: ...
+
+    def profile(self, source: str) -> Future[Breakdown]:
+        """Where a kernel file spends its time on the first workload. Its results are not checked."""
+        ...
+
+    def profile_baselines(self) -> Future[dict[str, Breakdown]]:
+        """The same for "eager", and for "compile" if it is among the baselines."""
+        ...
 
     def search_space(self, source: str) -> SearchSpace: ...
 

@@ -17,14 +17,15 @@ class Job:
 
     To "search" is to run most trials at reduced sizes, and to time the kernel for as long as it takes to tell whether
     it beats the threshold of its cell. To "confirm" is to run all of them at full size too, and to time it at length,
-    in fresh processes, for a figure that a user can quote.
+    in fresh processes, for a figure that a user can quote. To "check" is to run a search's trials, and time nothing.
     """
 
     source: str
-    purpose: Literal["search", "confirm"]
+    purpose: Literal["check", "search", "confirm"]
     thresholds: Mapping[Cell, float] = field(default_factory=dict)  # The fitness to beat in each filled cell.
     may_be_tuned: bool = False  # Its search space is new to the caller, who will ask for it.
     is_for_export: bool = False  # A confirmation then times the kernel inside the drop-in, with a call's checks.
+    parent: str = ""  # A kernel file that is known to be right. A search times it beside this one, for `over_parent`.
 
 
 @dataclass(frozen=True)

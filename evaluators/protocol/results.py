@@ -105,6 +105,7 @@ class Evaluation:
     twin: int | None = None  # The earlier candidate that it is the same as. It was then not run.
     kind: Kind = "cpu"
     routes: "tuple[Route, ...]" = ()  # Of a job for an export, which is never stored: each workload, on this device.
+    over_parent: Ratio | None = None  # The speed-up over the job's parent, as the geometric mean over the workloads.
 
     @property
     def cell_name(self) -> str:
@@ -159,5 +160,28 @@ class Evaluation:
             "timings": tuple(map(timing, values["timings"])),
             "profile": values["profile"] and Profile(**tupled(values["profile"])),
             "coverage": values["coverage"] and Coverage(**tupled(values["coverage"])),
+            "over_parent": (ratio := values.get("over_parent")) and Ratio(**ratio),
         }
         return cls(**tupled(values) | parts)
+
+
+@dataclass(frozen=True)
+class Region:
+    """A part of one call: a loop, a launch, a PyTorch operator, or waiting."""
+
+    name: str
+    seconds: float | None  # This and the next are None where there is no device to measure them on.
+    share: float | None  # Of the call's time.
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """Where the time of one call goes. It is advice: a kernel's own process reports it, and no result is checked."""
+
+    status: Status
+    reason: str = ""
+    workload: str = ""
+    regions: tuple[Region, ...] = ()  # The largest first.
+    hot: str = ""  # The name of the hottest loop,
+    machine_code: str = ""  # and its disassembly.
