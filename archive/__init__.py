@@ -6,13 +6,25 @@ The records need no library. `Store` and `Plan` import sqlite-utils when first a
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .records import SPECIALIST_LEAD, Best, Call, Candidate, Proposal, Strategy, Variant
+from .records import SPECIALIST_LEAD, Best, Call, Candidate, Episode, Proposal, Strategy, ToolCall, Variant
 
 if TYPE_CHECKING:
     from .plan import Plan
     from .store import Store
 
-__all__ = ["SPECIALIST_LEAD", "Best", "Call", "Candidate", "Plan", "Proposal", "Store", "Strategy", "Variant"]
+__all__ = [
+    "SPECIALIST_LEAD",
+    "Best",
+    "Call",
+    "Candidate",
+    "Episode",
+    "Plan",
+    "Proposal",
+    "Store",
+    "Strategy",
+    "ToolCall",
+    "Variant",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -26,6 +26,10 @@ _JSON = [("facts", "value"), ("candidates", "parents"), ("candidates", "genes"),
 _JSON += [("settings", "params"), ("settings", "result")]
 
 
+class Busy(UsageError):
+    """The run already has a writer."""
+
+
 def new_folder(name: str) -> Path:
     stem = re.sub(r"[^\w-]+", "_", name) + time.strftime("-%Y%m%d-%H%M%S")
     names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
@@ -64,7 +68,7 @@ def take_lock(folder: Path) -> BinaryIO:
             return lock
         time.sleep(0.02)
     lock.close()
-    raise UsageError(f"Another process is running the search in {folder}.")
+    raise Busy(f"Another process is running the search in {folder}.")
 
 
 def is_live(folder: Path) -> bool:

@@ -11,7 +11,7 @@ from ..conf import UsageError
 
 APPLICATION_ID, FORMAT = 0x6B71646D, 1
 PATIENCE = 3.0  # Seconds to wait for another run's write.
-MOST_RECALLED = 300
+MOST_RECALLED, MOST_EXAMPLES = 300, 1000
 # What is left of a lesson's weight where the situation differs in this.
 UNLIKE = {"operator": 0.3, "bottleneck": 0.1, "hardware": 0.5}
 
@@ -41,7 +41,22 @@ class Lesson:
     gain: float | None  # Its speed over that of the kernel that it started from. None if no attempt was right.
 
 
-_COLUMNS = [each.name for each in fields(Lesson)]
+@dataclass(frozen=True)
+class Example:
+    """A run's confirmed winner, if a model or a person wrote it."""
+
+    run: str
+    task: str
+    operator: str
+    hardware: str
+    backend: str
+    calls: str  # The names of what its reference calls, with spaces between.
+    speedup: float  # Over eager.
+    source: str
+
+
+_EXAMPLES = "run TEXT PRIMARY KEY, task, operator, hardware, backend, calls, speedup REAL, source"
+_COLUMNS = [column.name for column in fields(Lesson)]
 _TYPES = {"strategy": "INTEGER NOT NULL", "gain": "REAL CHECK (gain > 0)"}
 _TABLE = ", ".join(f"{name} {_TYPES.get(name, 'TEXT NOT NULL')}" for name in _COLUMNS)
 
@@ -73,10 +88,28 @@ class Memory:
                 db.execute("DELETE FROM lessons WHERE run = ?", [replacing])
                 db.executemany(f"INSERT OR REPLACE INTO lessons VALUES ({', '.join('?' * len(_COLUMNS))})", rows)
 
+    def examples(self) -> list[Example]:
+        """The newest first."""
+        if not self.file.exists():
+            return []
+        with self._connected("BEGIN") as (db, _):
+            has_table = db.execute("SELECT 1 FROM sqlite_master WHERE name = 'examples'").fetchone()
+            return (
+                [Example(*row) for row in db.execute("SELECT * FROM examples ORDER BY rowid DESC")] if has_table else []
+            )
+
+    def add_examples(self, examples: Iterable[Example]) -> None:
+        """Each replaces that of the same run. The oldest go when there are too many."""
+        if rows := list(map(astuple, examples)):
+            with self._writing() as db:
+                db.executemany("INSERT OR REPLACE INTO examples VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+                db.execute("DELETE FROM examples WHERE rowid <= (SELECT max(rowid) FROM examples) - ?", [MOST_EXAMPLES])
+
     def reset(self) -> None:
         if self.file.exists():
             with self._writing() as db:
                 db.execute("DELETE FROM lessons")
+                db.execute("DELETE FROM examples")
 
     def _select(self, more: str, rest: str, *values: str) -> list[tuple]:
         if not self.file.exists():
@@ -92,6 +125,7 @@ class Memory:
                 db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 db.execute(f"PRAGMA user_version = {FORMAT}")
                 db.execute(f"CREATE TABLE lessons ({_TABLE}, PRIMARY KEY (run, strategy))")
+            db.execute(f"CREATE TABLE IF NOT EXISTS examples ({_EXAMPLES})")
             yield db
 
     @contextlib.contextmanager

@@ -66,10 +66,26 @@ def _reference_at_eager_speed(db: Database) -> None:
         db.execute("UPDATE evaluations SET fitness = 1, result = ? WHERE id = ?", [exact, number])
 
 
+def _episodes(db: Database) -> None:
+    db.table("calls").add_column("message", str)
+    db.table("episodes").create(
+        {"id": int, "base": int, "charged": int}
+        | dict.fromkeys(("mutator", "about", "summary", "candidates", "turns", "ending", "report", "source"), str),
+        pk="id",
+    )
+    db.table("tool_calls").create(
+        {"id": int, "episode": int, "turn": int, "candidate": int, "is_error": bool}
+        | dict.fromkeys(("key", "name", "arguments", "result"), str),
+        pk="id",
+        foreign_keys=[("episode", "episodes", "id")],
+    ).create_index(["episode"])
+
+
 def _format_2(db: Database) -> None:
     _swept_settings(db)
     _reference_at_eager_speed(db)
     db.table("calls").add_column("cached_tokens", int)
+    _episodes(db)
 
 
 STEPS: list[Callable[[Database], None]] = [_first_tables, _format_2]  # Step n makes format n + 1.

@@ -4,6 +4,7 @@ import bisect
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, replace
+from operator import attrgetter
 from typing import Any
 
 from sqlite_utils import Database
@@ -23,8 +24,8 @@ class Evidence:
         self.best: Candidate | None = None
 
     def tell(self, candidate: Candidate) -> None:
-        bisect.insort(self.candidates, candidate, key=lambda each: each.id)
-        self.best = max((each for each in self.candidates if each.fitness), key=lambda each: each.fitness, default=None)
+        bisect.insort(self.candidates, candidate, key=attrgetter("id"))
+        self.best = max((told for told in self.candidates if told.fitness), key=attrgetter("fitness"), default=None)
 
     @property
     def measured(self) -> float | None:
@@ -33,16 +34,16 @@ class Evidence:
     @property
     def attempts(self) -> list[Candidate]:
         """The settings that an LLM's kernel is tried at are part of its attempt."""
-        return [each for each in self.candidates if "idea" not in each.genes]
+        return [candidate for candidate in self.candidates if "idea" not in candidate.genes]
 
     @property
     def stale(self) -> int:
-        """Attempts since the last that gained."""
+        """Attempts since the last that gained. An agent decides by itself when to stop, so its own do not count."""
         record, gained = 0.0, 0
-        for each in self.candidates:
-            if each.fitness > record * (1 + NOISE):
-                record, gained = each.fitness, max(gained, each.genes.get("idea", each.id))
-        return sum(each.id > gained for each in self.attempts)
+        for candidate in self.candidates:
+            if candidate.fitness > record * (1 + NOISE):
+                record, gained = candidate.fitness, max(gained, candidate.genes.get("idea", candidate.id))
+        return sum(attempt.id > gained and "episode" not in attempt.genes for attempt in self.attempts)
 
 
 class Plan:
@@ -76,7 +77,7 @@ class Plan:
         return self._index(replace(strategy, id=insert(self._db, "strategies", asdict(strategy))))
 
     def live(self, author: Author) -> list[Strategy]:
-        return [each for each in self._live.values() if each.author == author]
+        return [strategy for strategy in self._live.values() if strategy.author == author]
 
     def lineage(self, strategy: Strategy) -> Iterator[Strategy]:
         """It, its parent, and so on up to its design family."""
@@ -95,9 +96,9 @@ class Plan:
         return (self.strategies[number] for number in reversed(self._by_author[author]))
 
     def walk(self, among: Collection[int] | None = None) -> Iterator[tuple[int, Strategy]]:
-        """The strategies with their depths, each before its children. One whose parent is left out is at the top."""
+        """The strategies with their depths, candidate before its children. One whose parent is left out is at the top."""
         among = self.strategies.keys() if among is None else among
-        stack = [(0, each) for each in sorted(among, reverse=True) if self.strategies[each].parent not in among]
+        stack = [(0, top) for top in sorted(among, reverse=True) if self.strategies[top].parent not in among]
         while stack:
             depth, number = stack.pop()
             yield depth, self.strategies[number]

@@ -66,9 +66,9 @@ class Best:
 class Call:
     """One exchange with an LLM. It is stored before it is sent, and again before its reply is used."""
 
-    purpose: Literal["mutate", "judge", "evolve", "plan"]
+    purpose: Literal["mutate", "judge", "evolve", "plan", "agent", "rank"]
     model: str
-    prompt: str
+    prompt: str  # Empty after an episode's first turn: the episode's earlier turns are sent.
     about: dict[str, Any] = field(default_factory=dict)  # What is needed to use the reply, as JSON.
     reply: str | None = None
     is_cut: bool = False  # The reply stopped early: at the token limit, or as `error` says.
@@ -77,6 +77,44 @@ class Call:
     reply_tokens: int | None = None
     usd: float | None = None  # None if the price is unknown. Until the reply comes, what it is expected to cost.
     cached_tokens: int | None = None  # Of the prompt's, those that the provider had in its cache.
+    message: dict[str, Any] | None = None  # A reply that calls tools, whole, as its provider wants it back.
+    id: int = 0
+
+    @property
+    def new_tokens(self) -> int:
+        """Those of the reply, and those of the prompt that were not cached."""
+        return (self.prompt_tokens or 0) - (self.cached_tokens or 0) + (self.reply_tokens or 0)
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One agent's work with the tools, and the file that it works on."""
+
+    mutator: str  # Of its candidates.
+    about: dict[str, Any] = field(default_factory=dict)  # Its model and order, or its client's session, as JSON.
+    source: str = ""  # The working file.
+    base: int | None = None  # The candidate that the working file is, or was made from.
+    summary: str = ""  # What the working file tries.
+    candidates: tuple[int, ...] = ()
+    turns: tuple[int, ...] = ()  # The calls that its model has answered.
+    charged: int = 0  # Of the turns, how many have their cost in a candidate's genes.
+    ending: str = ""  # Why it ended. Empty while it is open.
+    report: str = ""  # What its agent said at the end.
+    id: int = 0
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """It is stored before it runs, and again with its result."""
+
+    episode: int
+    key: str  # The caller's name for it.
+    name: str
+    arguments: str  # JSON, unless the caller got that wrong.
+    turn: int | None = None  # The call to an LLM that made it.
+    result: str | None = None
+    is_error: bool = False  # It was malformed, or could not be run. A kernel's fault is a result.
+    candidate: int | None = None  # That it evaluated.
     id: int = 0
 
 

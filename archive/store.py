@@ -20,6 +20,7 @@ from ..tasks.stored import Stored
 from . import folder as folders
 from . import reference
 from .corrections import Corrections
+from .episodes import Episodes
 from .history import History
 from .plan import Plan
 from .records import SPECIALIST_LEAD, Best, Candidate, Proposal
@@ -43,6 +44,11 @@ _RIGHT = """
 """
 # Of equals, as unmeasured kernels are, the first holds the cell.
 _ELITES = f"SELECT candidate FROM (SELECT candidate, max(fitness - candidate * 1e-15) {_RIGHT} GROUP BY cell)"
+_WINNER = f"""
+    WITH latest AS (SELECT id, candidate, purpose, fitness {_RIGHT})
+    SELECT candidate FROM latest w WHERE id = (SELECT max(id) FROM latest WHERE purpose = 'confirm')
+        AND NOT EXISTS (SELECT 1 FROM latest WHERE id > w.id AND fitness > w.fitness)
+"""
 _IS_REFERENCE = f"(mutator = '{reference.MUTATOR}' OR digest IN (?, ?))"
 
 
@@ -50,6 +56,7 @@ class Store:
     def __init__(self, folder: Path, db: Database, lock: BinaryIO | None = None) -> None:
         self.folder, self._db, self._lock = folder, db, lock
         self.transcript, self.history, self.settings = Transcript(db), History(db), SweptSettings(db)
+        self.episodes = Episodes(db)
         self._recent: dict[int, Candidate] = {}  # A writer's: nobody else can change them.
 
     @classmethod
@@ -236,11 +243,10 @@ class Store:
         return {workload: self.candidate(number) for workload, number in leads}
 
     def best(self) -> Best | None:
-        """The confirmed winner, if nothing has been evaluated since. Else the fittest so far."""
-        last = self._db.execute("SELECT candidate, purpose, cell FROM evaluations ORDER BY id DESC LIMIT 1").fetchone()
-        is_confirmed = bool(last and last[1] == "confirm" and last[2])
-        best = self.candidate(last[0]) if is_confirmed else next(iter(self.elites()), None)
-        return Best(best, best.evaluation, is_confirmed) if best and best.evaluation else None
+        """The confirmed winner, if nothing faster has been found since. Else the fittest so far."""
+        last = self._db.execute(_WINNER, [self.get("hardware")]).fetchone()
+        best = self.candidate(last[0]) if last else next(iter(self.elites()), None)
+        return Best(best, best.evaluation, bool(last)) if best and best.evaluation else None
 
     def source(self, candidate: int) -> str:
         return self._db.execute("SELECT source FROM candidates WHERE id = ?", [candidate]).fetchone()[0]

@@ -16,6 +16,7 @@ class Spending:
     known_usd: float
     prompt_tokens: int
     reply_tokens: int
+    new_tokens: int  # All but the cached.
 
     @property
     def usd(self) -> float | None:
@@ -24,7 +25,8 @@ class Spending:
     def counting(self, call: Call, times: int = 1) -> "Spending":
         """With one call more, or with one fewer."""
         more = 1, call.usd is None, call.usd or 0.0, call.prompt_tokens or 0, call.reply_tokens or 0
-        return Spending(*(total + times * each for total, each in zip(vars(self).values(), more, strict=True)))
+        pairs = zip(vars(self).values(), (*more, call.new_tokens), strict=True)
+        return Spending(*(total + times * amount for total, amount in pairs))
 
 
 class Transcript:
@@ -60,9 +62,12 @@ class Transcript:
         )
 
     def spending(self) -> Spending:
-        query = "SELECT count(*), count(usd), total(usd), total(prompt_tokens), total(reply_tokens) FROM calls"
-        calls, priced, usd, prompt_tokens, reply_tokens = self._db.execute(query).fetchone()
-        return Spending(calls, calls - priced, usd, int(prompt_tokens), int(reply_tokens))
+        query = """
+            SELECT count(*), count(usd), total(usd), total(prompt_tokens), total(reply_tokens), total(cached_tokens)
+            FROM calls
+        """
+        calls, priced, usd, prompt, reply, cached = self._db.execute(query).fetchone()
+        return Spending(calls, calls - priced, usd, int(prompt), int(reply), int(prompt + reply - cached))
 
     def add_variant(self, variant: Variant) -> Variant:
         return replace(variant, id=insert(self._db, "prompts", asdict(variant)))
@@ -73,4 +78,9 @@ class Transcript:
 
     def _calls(self, where: str, *values: Any) -> list[Call]:
         rows = self._db.table("calls").rows_where(where, values, "id", ", ".join(Call.__annotations__))
-        return [Call(**row | {"about": parsed(row["about"]), "is_cut": bool(row["is_cut"])}) for row in rows]
+        return list(map(_from_row, rows))
+
+
+def _from_row(row: dict[str, Any]) -> Call:
+    values = {"about": parsed(row["about"]), "message": row["message"] and parsed(row["message"])}
+    return Call(**row | values | {"is_cut": bool(row["is_cut"])})

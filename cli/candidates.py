@@ -11,6 +11,7 @@ from rich.syntax import Syntax
 from ..archive import Call, Candidate, Store
 from ..evaluators import AXES
 from .describe import UNCONFIRMED, as_json, dollars, outcome, print_evaluation, speedups
+from .episodes import as_one_call
 from .failures import crux
 from .terminal import console, one_line, plain, print_json, print_table, say
 
@@ -25,7 +26,7 @@ class Dossier:
     source: str  # Empty if an LLM's reply held no kernel.
     base: int | None  # The ancestor that `diff` starts from.
     diff: str
-    call: Call | None
+    call: Call | None  # For an agent's candidate, its episode's first, with the episode up to it as the reply.
 
     @classmethod
     def of(cls, store: Store, candidate: Candidate) -> Self:
@@ -34,6 +35,8 @@ class Dossier:
             parents = store.candidate(parents[0]).parents
         base = parents[0] if parents and source else None
         changes = diff(store.source(base), source) if base else ""
+        if episode := candidate.genes.get("episode"):
+            return cls(source, base, changes, as_one_call(store, store.episodes.get(episode), candidate))
         call = candidate.genes.get("call") if candidate.is_from_llm else None
         return cls(source, base, changes, store.transcript.call(call) if call else None)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..conf import UsageError, read_python
 from ..conf.compose import compose, key_of
 from ..conf.void import void_options
-from ..evaluators import Job
+from ..evaluators import Evaluation, Job
 from ..evaluators.cluster import open_cluster
 from ..tasks import read_task
 from .describe import as_json, print_evaluation, speedups
@@ -35,8 +35,13 @@ def check(args: Namespace) -> int:
                 say(text, "yellow")
             stage("Checking and timing the kernel and its baselines")
             evaluation = cluster.submit(Job(source, "confirm")).result()
-    if args.json:
-        print_json(as_json(evaluation))
+    return print_verdict(evaluation, args.json)
+
+
+def print_verdict(evaluation: Evaluation, json: bool, **more: object) -> int:
+    """Gives the exit status."""
+    if json:
+        print_json(as_json(evaluation) | more)
     elif evaluation.status == "ok":
         slower = "" if evaluation.beats_pytorch else ", which does not beat PyTorch"
         say(f"ok: {speedups(evaluation)}{slower}", "bold green")

@@ -11,6 +11,7 @@ from .describe import counted, dollars, spending
 from .terminal import print_json, print_table, say
 
 PURPOSES = {"mutate": "kernels", "judge": "diagnoses", "plan": "the plan", "evolve": "guidance"}
+PURPOSES |= {"agent": "episodes", "rank": "rankings"}
 
 
 def totals(spent: Spending) -> dict[str, Any]:

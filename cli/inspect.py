@@ -11,6 +11,7 @@ from . import status
 from .candidates import print_candidate, print_candidates, print_elites, print_list
 from .cost import print_cost, totals
 from .describe import command_line, print_result, spending
+from .episodes import print_episodes
 from .failures import print_failures
 from .heat import CELLS, HeatMap, draw, print_grid
 from .plan import print_plan
@@ -24,6 +25,7 @@ PARTS = {
     "candidates": print_candidates,
     "failures": print_failures,
     "cost": print_cost,
+    "episodes": print_episodes,
     "plan": print_plan,
     "prompts": print_prompts,
 }

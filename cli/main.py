@@ -1,6 +1,7 @@
 """Arguments, exit statuses and signals."""
 
 import argparse
+import contextlib
 import importlib
 import os
 import signal
@@ -47,9 +48,17 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("kernel", metavar="KERNEL", help="a kernel file")
     with_overrides(check)
 
+    submit = command(
+        "submit", "check and time a kernel file, and add it to a run", "submit runs/softmax my_kernel.py", json=True
+    )
+    submit.add_argument("run", metavar="RUN", help="a run folder, live or stopped")
+    submit.add_argument("kernel", metavar="KERNEL", help="a kernel file")
+
+    with_overrides(command("mcp", "serve a run's tools to a coding agent, over stdio", "mcp"))
+
     inspect = command("inspect", "show a run, or a part of it", "inspect runs/softmax candidates", json=True)
     inspect.add_argument("run", metavar="RUN", help="a run folder")
-    parts = "grid, elites, candidates, failures, cost, plan, prompts or a candidate's number"
+    parts = "grid, elites, candidates, failures, cost, episodes, plan, prompts or a candidate's number"
     inspect.add_argument("what", nargs="?", metavar="PART", help=f"{parts}; default: a summary")
 
     report = command("report", "write a run as one HTML page", "report runs/softmax --to softmax.html", json=True)
@@ -93,7 +102,7 @@ def run(argv: Sequence[str]) -> int:
         top.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         module = "search" if args.command == "resume" else args.command
-        with status.shown("Starting"):
+        with contextlib.nullcontext() if module == "mcp" else status.shown("Starting"):
             return getattr(importlib.import_module(f".{module}", __package__), args.command)(args)
     except BrokenPipeError:
         return 0

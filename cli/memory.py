@@ -16,6 +16,7 @@ def memory(args: Namespace) -> int:
         if not (other := Memory(args.add)).file.is_file():
             raise UsageError(f"There is no memory file {other.file}.")
         own.add(other.lessons())
+        own.add_examples(reversed(other.examples()))
     elif args.reset:
         own.reset()
     lessons = own.lessons()
@@ -23,6 +24,8 @@ def memory(args: Namespace) -> int:
         print_json([asdict(each) for each in lessons])
         return 0
     say(f"{own.file}: {len(lessons)} lessons from {len({each.run for each in lessons})} runs")
+    if examples := own.examples():
+        say(f"Kernels kept as examples: {len(examples)}, the latest for {examples[0].task}")
     groups: dict[tuple[str, ...], list[Lesson]] = defaultdict(list)
     for each in lessons:
         groups[each.hardware, each.backend, each.operator, each.bottleneck].append(each)

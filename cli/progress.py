@@ -46,3 +46,15 @@ class Progress:
         total = f"/{budget.limits.evaluations}" if budget.limits.evaluations else ""
         calls = f", {spending(budget.spending)}" if budget.spending.calls else ""
         status.detail(f"{budget.evaluations}{total} evaluations, {len(grid)} cells, best {best}{calls}")
+
+
+class StagesOnly:
+    """For a run that only serves tool calls, whose callers print the results."""
+
+    stage = staticmethod(status.stage)
+
+    def note(self, text: str) -> None:
+        console(stderr=True).print(plain(text), style="yellow")
+
+    def evaluated(self, candidate: Candidate, took_cell: bool, grid: "Grid", budget: "Budget") -> None:
+        pass

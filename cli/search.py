@@ -72,7 +72,7 @@ def _run(spec: TaskSpec, config: Config, overrides: Sequence[str], store: Store 
 
 
 def _terms(config: Config) -> str:
-    limits = asdict(config.budget) | ({} if config.llm.enabled else {"calls": None})
+    limits = asdict(config.budget) | ({} if config.llm.enabled else {"calls": None, "tokens": None})
     budget = ", ".join(f"{name}={value:g}" for name, value in limits.items() if value)
     models = [name for name, _ in config.llm.endpoints] + (["a command"] if config.llm.command else [])
     return f"Budget: {budget}. LLM: {', '.join(models) or 'none'}."

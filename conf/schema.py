@@ -26,11 +26,17 @@ class BudgetConfig:
     minutes: float | None = None
     usd: float | None = None
     calls: int = 300
+    tokens: int | None = None
 
     def __post_init__(self) -> None:
         _require_positive("budget", **asdict(self))
-        if self.evaluations is None and self.minutes is None and self.usd is None:
-            raise UsageError("A run needs a limit: set budget.evaluations, budget.minutes or budget.usd.")
+        if not (self.minutes or self.is_scarce):
+            raise UsageError("A run needs a limit: set budget.evaluations, .minutes, .usd or .tokens.")
+
+    @property
+    def is_scarce(self) -> bool:
+        """Whether anything but time is limited, so that waiting for a result before the next step saves something."""
+        return bool(self.evaluations or self.usd or self.tokens)
 
 
 @dataclass(frozen=True)
@@ -70,9 +76,15 @@ class LlmConfig:
     judge: bool = True
     evolve_every: int | None = 8
     prompts_from: str | None = None
+    agent: bool = True
+    agent_turns: int = 16
+    agent_evaluations: int = 8
+    agent_usd: float | None = 3.0
+    rank: bool = False
 
     def __post_init__(self) -> None:
         positive = ("concurrency", "max_tokens", "context", "timeout", "patience", "evolve_every")
+        positive += ("agent_turns", "agent_evaluations", "agent_usd")
         _require_positive("llm", **{name: getattr(self, name) for name in positive})
         if self.api_base and not (self.model or self.models):
             raise UsageError("llm.api_base needs llm.model, the name that the server knows the model by.")

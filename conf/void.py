@@ -7,9 +7,10 @@ from operator import attrgetter
 from .schema import Config, LlmConfig
 
 _LLM = [f"llm.{option.name}" for option in fields(LlmConfig) if option.name not in ("model", "models", "command")]
+_AGENT = ["llm.agent_turns", "llm.agent_evaluations", "llm.agent_usd"]
 _PLANNER = ["memory.enabled", "memory.file", "search.strategies", "search.patience"]
 _TIMING = ["search.plan_share", "search.surrogate", "search.settings_per_sweep", "llm.judge", "llm.evolve_every"]
-_TIMING += ["eval.baselines", "eval.against", "eval.cuda_graphs", "eval.nsight"]
+_TIMING += ["llm.rank", "eval.baselines", "eval.against", "eval.cuda_graphs", "eval.nsight"]
 
 
 def void_options(config: Config, given: Collection[str] = (), device: str | None = None) -> list[str]:
@@ -29,13 +30,16 @@ def void_options(config: Config, given: Collection[str] = (), device: str | None
 def _rules(config: Config, device: str | None) -> Iterator[tuple[Sequence[str], str]]:
     llm, search = config.llm, config.search
     if not llm.enabled:
-        keys = [*_LLM, "budget.usd", "budget.calls", "search.settings_per_idea", "search.strategies"]
+        keys = [*_LLM, "budget.usd", "budget.calls", "budget.tokens", "search.settings_per_idea", "search.strategies"]
         yield keys, "with no LLM: set llm.model or llm.command"
     elif not llm.endpoints:
         keys = ["llm.temperature", "llm.max_tokens", "llm.reasoning_effort"]
         yield keys, "on the replies of llm.command: pass it to the command instead"
+        yield ["llm.agent", *_AGENT], "with llm.command, which calls no tools. A coding agent can use `kernelqd mcp`"
     elif all(server != llm.api_base for _, server in llm.endpoints):
         yield ["llm.api_base"], "where every model names its own server"
+    if not llm.agent:
+        yield _AGENT, "with llm.agent=false"
     if not search.plan_share:
         yield _PLANNER, "with search.plan_share=0: only the planner uses it"
     if not config.memory.enabled:

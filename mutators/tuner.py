@@ -49,8 +49,12 @@ class Tuner:
         self.settings_per_sweep = settings_per_sweep
         self._families: dict[str, _Family] = {}
 
-    def ask(self, parent: Candidate, rng: np.random.Generator, most: int | None = None) -> Proposal | None:
+    def vary(self, parent: Candidate, rng: np.random.Generator, most: int | None = None) -> Proposal | None:
         """A sweep of up to `most` settings. One setting alone needs none."""
+        sweep = self.sweep(parent, rng, most)
+        return sweep if not sweep or sweep.settings[1:] else sweep.at(sweep.settings[0])
+
+    def sweep(self, parent: Candidate, rng: np.random.Generator, most: int | None = None) -> SweepProposal | None:
         if not (file := tunable(source := self._store.source(parent.id))):
             return None
         family = self._family(file, source)
@@ -66,7 +70,7 @@ class Tuner:
         if not (settings := tuple(itertools.islice(self._untried(family, file, current), count))):
             return None
         first = file.at(settings[0]), "tuner", (parent.id,), _changes(file, settings[0]), genes
-        return SweepProposal(*first, file=file, settings=settings) if settings[1:] else Proposal(*first)
+        return SweepProposal(*first, file=file, settings=settings)
 
     def start(self, sweep: SweepProposal) -> None:
         """Its settings are not proposed again."""

@@ -12,11 +12,15 @@ class Budget:
         self.evaluations = store.count_evaluated()
         self.spending = store.transcript.spending()  # Calls in flight are in it, at their expected cost.
         self.next_usd = 0.0  # The expected cost of a call that is waiting for the money.
-        self._began = time.monotonic() - store.seconds
+        self._earlier, self._began = store.seconds, time.monotonic()
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._began
+        return self._earlier + (0.0 if self._began is None else time.monotonic() - self._began)
+
+    def stop_clock(self) -> None:
+        """Waiting for an agent outside the run uses none of its minutes."""
+        self._earlier, self._began = self.seconds, None
 
     @property
     def is_out_of_time(self) -> bool:
@@ -34,4 +38,6 @@ class Budget:
             return None
         if self.limits.usd is not None and self.spending.known_usd + self.next_usd > self.limits.usd:
             return "budget.usd"
+        if self.limits.tokens is not None and self.spending.new_tokens >= self.limits.tokens:
+            return "budget.tokens"
         return "budget.calls" if self.spending.calls >= self.limits.calls else None

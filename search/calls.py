@@ -1,26 +1,40 @@
 """The calls to LLMs that are in flight, and their place in the store and the budget."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 
 from ..archive import Call, Store
-from ..mutators.llm.models import tokens_in
+from ..mutators.llm.models import Conversation, tokens_in
 from ..mutators.llm.mutator import Llm, Outcome
+from .agent.episodes import Episodes
 from .budget import Budget
 from .planner.llm_author import LlmAuthor
+from .ranking import Ranking
 
 
 class Calls:
-    def __init__(self, llm: Llm, llm_author: LlmAuthor | None, concurrency: int, store: Store, budget: Budget) -> None:
+    def __init__(
+        self,
+        llm: Llm,
+        llm_author: LlmAuthor | None,
+        episodes: Episodes,
+        ranking: Ranking | None,
+        concurrency: int,
+        store: Store,
+        budget: Budget,
+    ) -> None:
         self.llm, self._concurrency, self._transcript, self._budget = llm, concurrency, store.transcript, budget
-        self._llm_author, self._dearest = llm_author, store.transcript.dearest()
+        self._llm_author, self.episodes, self._ranking = llm_author, episodes, ranking
+        self._dearest = store.transcript.dearest()
         self.in_flight: dict[Future[Call], Call] = {}
 
     @property
     def has_room(self) -> bool:
-        return len(self.in_flight) < self._concurrency
+        """An episode keeps its place while its tools run."""
+        others = sum("episode" not in call.about for call in self.in_flight.values())
+        return others + len(self.episodes.open) < self._concurrency
 
     @property
     def has_answers(self) -> bool:
@@ -28,7 +42,7 @@ class Calls:
 
     @property
     def candidates_to_come(self) -> int:
-        return sum(call.purpose in ("mutate", "judge") for call in self.in_flight.values())
+        return sum("order" in call.about for call in self.in_flight.values()) + len(self.episodes.open)
 
     @property
     def is_planning(self) -> bool:
@@ -42,9 +56,22 @@ class Calls:
         return plan or self.llm.ask_for_guidance(model)
 
     def use(self, call: Call) -> Outcome:
-        if call.purpose != "plan":
-            return self.llm.use(call)
-        return self._llm_author.use(call) if self._llm_author else Outcome()
+        match call.purpose:
+            case "agent":
+                return self.episodes.use(call)
+            case "plan":
+                return self._llm_author.use(call) if self._llm_author else Outcome()
+            case "rank":
+                return self._ranking.use(call) if self._ranking else Outcome()
+        return self.llm.use(call)
+
+    def start_turn(self) -> bool:
+        """The next of an open episode."""
+        return self.start(self.episodes.turns[0]) and bool(self.episodes.turns.popleft())
+
+    def start_ranking(self, choose_model: Callable[[], str]) -> bool:
+        call = self._ranking and self.has_room and self._ranking.ask(choose_model)
+        return bool(call and self.start(call))
 
     def start(self, call: Call) -> bool:
         """Whether it is to be sent. A call is expected to cost as much as its model's dearest so far.
@@ -67,8 +94,9 @@ class Calls:
         """Once the calls that were started are committed, so that none is paid for unrecorded. Gives all in flight."""
         for future, call in self.in_flight.items():
             if not (future.running() or future.done()) and future.set_running_or_notify_cancel():
+                sent = future, call, self.episodes.conversation(call) if call.purpose == "agent" else None
                 # A daemon: an executor's thread would keep the process alive until a slow model had answered.
-                threading.Thread(target=self._wait_for_reply, args=[future, call], name="llm", daemon=True).start()
+                threading.Thread(target=self._wait_for_reply, args=sent, name="llm", daemon=True).start()
         return self.in_flight
 
     def finish(self, future: Future[Call]) -> Call | None:
@@ -79,9 +107,9 @@ class Calls:
             return None
         return self._save(future.result(), sent)
 
-    def _wait_for_reply(self, future: Future[Call], call: Call) -> None:
+    def _wait_for_reply(self, future: Future[Call], call: Call, conversation: Conversation | None) -> None:
         try:
-            future.set_result(self.llm.models[call.model].send(call))
+            future.set_result(self.llm.models[call.model].send(call, conversation))
         except Exception as error:  # noqa: BLE001 - it is raised again in the loop
             future.set_exception(error)
 

@@ -8,23 +8,19 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..archive import Proposal, Store, Variant, reference
-from ..archive.folder import new_folder, require_free, write_whole
-from ..conf import Config, UsageError, read_python
+from ..archive.folder import Busy, new_folder, require_free, write_whole
+from ..conf import Config, LlmConfig, UsageError, read_python
 from ..conf.compose import to_yaml
 from ..conf.void import void_options
-from ..evaluators.backends import load_backend
 from ..evaluators.cluster import open_cluster
 from ..evaluators.host.evaluator import TF32_TOLERANCE, least_tolerance
 from ..mutators.llm.connection import connect
 from ..mutators.llm.guidance import Population
 from ..mutators.llm.models import Model
-from ..mutators.llm.mutator import Llm
-from ..mutators.llm.prompt import Setting
 from ..mutators.synthesis import Structures
 from ..tasks import TaskSpec
 from ..tasks.task import Task
 from .budget import Budget
-from .calls import Calls
 from .components import Components
 from .confirmation import confirm, measure_again
 from .gc_freeze import frozen_after
@@ -43,9 +39,9 @@ class Run:
         config: Config,
         listener: Listener,
         store: Store | None = None,
-        given: Collection[str] = (),
+        given: Collection[str] | None = (),
     ) -> None:
-        """`given` has the keys of the options that the user has named."""
+        """`given` has the keys of the options that the user has named. With None, no option is remarked on."""
         self._listener = listener
         folder = Path(config.run_dir).expanduser() if config.run_dir else None
         if folder and not store:
@@ -65,7 +61,7 @@ class Run:
             self._config = replace(config, backend=self._cluster.device.target.backend)
             if not self._cluster.device.target.can_time:
                 _go_without_timing(store, listener)
-            for text in void_options(config, given, self._cluster.device.times_on):
+            for text in void_options(config, given, self._cluster.device.times_on) if given is not None else ():
                 listener.note(text)
             self.store = store or Store.create(folder or new_folder(spec.name), self._config, spec)
         except BaseException:
@@ -78,7 +74,7 @@ class Run:
         self._cluster.close()
         gc.unfreeze()
 
-    def search(self) -> None:
+    def search(self, then_serve: bool = False) -> None:
         """Raises RunError if it cannot go on. Whenever it stops, all that it had is in the store."""
         store, config, listener, cluster = self.store, self._config, self._listener, self._cluster
         budget = Budget(config.budget, store, has_llm=bool(self._models))
@@ -106,23 +102,38 @@ class Run:
         self._settle_hardware(budget, check := ReferenceCheck(cluster, source))
 
         listener.stage("Preparing the search")
-        llm = Llm(self._models, config.llm, self._setting(task), store, config.seed) if self._models else None
         with frozen_after():
-            components = Components(store, config, cluster, structures, llm, listener.note)
-            calls = llm and Calls(llm, components.llm_author, config.llm.concurrency, store, budget)
-            loop = Loop(store, cluster, components.selection, budget, calls, listener, check)
+            given = structures, listener.note, self._models, check, task.instructions
+            loop = Loop(store, parts := Components(store, config, cluster, budget, *given), budget, listener)
 
         listener.stage("Searching")
         try:
             ending = loop.search()
+            if then_serve:
+                loop.serve()
         finally:
             with contextlib.suppress(sqlite3.OperationalError):  # On a full disk, the first error says it all.
                 store.set(seconds=budget.seconds)
-        confirm(store, cluster, budget, check, listener)
-        components.remember()
+        self._conclude(parts, budget, check)
+        store.set(finished=ending)
+
+    def serve(self) -> None:
+        """Only answer the tool calls of other processes, until none is expected. Raises RunError."""
+        store, config, listener, cluster = self.store, self._config, self._listener, self._cluster
+        (budget := Budget(config.budget, store)).stop_clock()
+        self._settle_hardware(budget, check := ReferenceCheck(cluster, store.task.as_kernel))
+        instructions = Task(store.task).instructions
+        parts = Components(store, config, cluster, budget, None, listener.note, None, check, instructions)
+        listener.stage("Evaluating")
+        Loop(store, parts, budget, listener).serve()
+        self._conclude(parts, budget, check)
+
+    def _conclude(self, parts: Components, budget: Budget, check: ReferenceCheck) -> None:
+        store = self.store
+        confirm(store, self._cluster, budget, check, self._listener)
+        parts.remember()
         if best := store.best():
             write_whole(store.folder / "best.py", store.source(best.candidate.id))
-        store.set(finished=ending)
 
     def _settle_hardware(self, budget: Budget, check: ReferenceCheck) -> None:
         """Times from different hardware never compete for a cell."""
@@ -139,12 +150,13 @@ class Run:
             measure_again(untimed or store.elites(), store, self._cluster, budget, check)
         store.set(hardware=hardware)
 
-    def _setting(self, task: Task) -> Setting:
-        spec, target = task.spec, self._cluster.device.target
-        backend = load_backend(target)
-        machine = self._cluster.device.description, backend.guidance(), backend.kind, target.can_time
-        timed = self._cluster.device.rooflines, self._config.eval.cuda_graphs
-        return Setting(spec.text, spec.helpers, spec.dtype, task.instructions, *machine, *timed)
+
+def serve(folder: Path, listener: Listener) -> None:
+    """Be the writer of a run that has none, for the sake of the tool calls that wait. No model is called."""
+    with contextlib.suppress(Busy), Store.open(folder, to_write=True) as store:  # Another process was quicker.
+        config = replace(store.config, llm=LlmConfig(), start_from=[])
+        with contextlib.closing(Run(store.task, config, listener, store, given=None)) as run:
+            run.serve()
 
 
 def _go_without_timing(store: Store | None, listener: Listener) -> None:

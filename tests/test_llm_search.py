@@ -12,10 +12,10 @@ import pytest
 from fake_llm import Failure, FakeLlm
 from helpers import KERNELQD, eventually, kernel
 from kernelqd.archive import Candidate, Store
+from kernelqd.mutators.llm.moves import Moves
 from kernelqd.mutators.llm.mutator import Llm
 from kernelqd.search.bandit import Bandit
 from kernelqd.search.islands import Islands
-from kernelqd.search.moves import Moves
 from stand_in import KEY, UNLOWERED, StandIn, measured, prompt_of, reply
 
 UNPLANNED = "search.plan_share=0"

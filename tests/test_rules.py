@@ -103,7 +103,7 @@ def tuned(folder, seed, with_surrogate):
             speed = bowl(read_params(proposal.source))
             tried.append(replace(store.add_candidate(proposal), evaluation=measured(speed)))
             surrogate.tell(tried[-1])
-            proposal = tuner.ask(max(tried, key=lambda each: each.fitness), rng)
+            proposal = tuner.vary(max(tried, key=lambda each: each.fitness), rng)
     return max(each.fitness for each in tried)
 
 

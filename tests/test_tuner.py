@@ -34,9 +34,9 @@ def test_every_allowed_setting_is_tried_once(tmp_path):
         tuner, rng = Tuner(store, evaluator.builder.search_space), np.random.default_rng(0)
         parent = store.add_candidate(Proposal(KERNEL, "start"))
         tried = [(1, 8)]
-        while proposal := tuner.ask(parent, rng):
+        while proposal := tuner.vary(parent, rng):
             assert store.add_candidate(proposal).parents == (parent.id,)
             tried.append(tuple(read_params(proposal.source).values()))
         assert sorted(tried) == [(a, b) for a, b in itertools.product([1, 2, 3], [8, 16, 32]) if a * b <= 48]
         broken = store.add_candidate(Proposal(KERNEL.replace("<= 48", "/ 0"), "start"))
-        assert tuner.ask(broken, rng) is None
+        assert tuner.vary(broken, rng) is None

@@ -14,3 +14,8 @@ patience: 120       # Seconds of waiting out a failing model, after which the ru
 judge: true         # Ask for a diagnosis of each parent before asking to improve it.
 evolve_every: 8     # Ask for new guidance after this many of the LLM's candidates. null: never.
 prompts_from: null  # A run folder whose best guidance this run starts with.
+agent: true         # A model that can call tools works in episodes: it edits, checks, times and profiles.
+agent_turns: 16     # Calls to the model in one episode.
+agent_evaluations: 8  # Candidates of one episode.
+agent_usd: 3.0      # Dollars for one episode, where the price is known. null: no limit of its own.
+rank: false         # Ask a model which to evaluate first, when several of its kernels wait for a device.

@@ -9,7 +9,7 @@ from typing import Any
 from ...archive import Call
 from ...conf import LlmConfig, RunError, UsageError
 from ...evaluators.isolation.process_group import ProcessGroup
-from .models import Model, Outage, tokens_in, without_secrets
+from .models import Conversation, Model, Outage, tokens_in, without_secrets
 
 ATTEMPTS = 3
 
@@ -28,7 +28,7 @@ class Command(Model):
         super().__init__("command", config, None, None)
         self._running: set[ProcessGroup] = set()
 
-    def _attempt(self, call: Call) -> Call:
+    def _attempt(self, call: Call, conversation: Conversation | None) -> Call:
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with ProcessGroup() as group:
             try:

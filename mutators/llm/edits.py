@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 _OPENING = re.compile(r"^[ \t]*<{5,} ?SEARCH\b", re.MULTILINE | re.IGNORECASE)
@@ -36,11 +36,16 @@ def apply_edits(source: str, text: str) -> str:
     edits = list(_edits_in(text))
     if len(edits) != len(_OPENING.findall(text)):
         raise Unusable("An edit is incomplete: each needs the lines <<<<<<< SEARCH, ======= and >>>>>>> REPLACE.")
+    return replaced(source, [(edit.search, edit.replacement) for edit in edits])
+
+
+def replaced(source: str, edits: Sequence[tuple[str, str]]) -> str:
+    """`source` with each pair's first text replaced by its second. Raises Unusable."""
     if len(edits) > MOST_EDITS:
         raise Unusable(f"The reply holds more than {MOST_EDITS} edits. Give the whole file.")
     edited = source
-    for number, edit in enumerate(edits, 1):
-        edited = _applied(edited, edit.search, edit.replacement, f"Edit {number}")
+    for number, (search, replacement) in enumerate(edits, 1):
+        edited = _applied(edited, search, replacement, f"Edit {number}")
     if edited == source:
         raise Unusable("The edits change nothing.")
     return edited
@@ -61,7 +66,7 @@ def _edits_in(text: str) -> Iterator[_Edit]:
 def _applied(source: str, search: str, replacement: str, name: str) -> str:
     lines, wanted = source.split("\n"), search.strip("\n").split("\n")
     if not search.strip():
-        raise Unusable(f"{name} has nothing in its SEARCH part.")
+        raise Unusable(f"{name} has no text to search for.")
     places = _spans(lines, wanted) or _loosely(lines, wanted)
     if len(places) == 1:
         start, end = places[0]
@@ -71,7 +76,7 @@ def _applied(source: str, search: str, replacement: str, name: str) -> str:
     if count == 1:
         return source.replace(search.strip(), replacement.strip())
     problem = f"matches {count} places; include more lines" if count else "matches nowhere in the file"
-    raise Unusable(f"{name} {problem}. Its SEARCH part:\n{textwrap.shorten(search[:4000], 400)}")
+    raise Unusable(f"{name} {problem}. It searches for:\n{textwrap.shorten(search[:4000], 400)}")
 
 
 def _loosely(lines: list[str], wanted: list[str]) -> list[tuple[int, int]]:

@@ -38,6 +38,11 @@ def refuses(error: Exception, parameter: str) -> bool:
     return status_of(error) in (400, 422) and _says(error, rf"\b({_NAMES.get(parameter, parameter)})\b")
 
 
+def refuses_tools(error: Exception) -> bool:
+    """OpenRouter does it with a 404, and llama.cpp with a 500."""
+    return status_of(error) in (400, 404, 422, 500, 501) and _says(error, r"\btools?\b|tool_choice|function.call")
+
+
 def is_prompt_too_long(error: Exception) -> bool:
     is_of_reply = refuses(error, "max_tokens") and not _says(error, "context|prompt|input")
     return status_of(error) == 413 or (status_of(error) in (400, 422) and _says(error, _TOO_LONG) and not is_of_reply)

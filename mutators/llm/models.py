@@ -1,12 +1,15 @@
 """What a model is to the search, and the choice among the kinds there are."""
 
+import json
 import math
 import os
 import re
 import threading
 import time
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ...archive import Call
 from ...conf import LlmConfig, RunError
@@ -26,7 +29,21 @@ class Outage(Exception):
         self.wait, self.attempts = wait, attempts
 
 
+@dataclass(frozen=True)
+class Conversation:
+    """What an agent's turn sends in place of a prompt, in OpenAI's format."""
+
+    messages: Sequence[dict[str, Any]]
+    tools: Sequence[dict[str, Any]]
+
+    @property
+    def tokens(self) -> int:
+        return tokens_in(json.dumps([self.messages, self.tools], ensure_ascii=False))
+
+
 class Model(ABC):
+    has_tools = False  # Until it refuses them, or ignores them.
+
     def __init__(self, name: str, config: LlmConfig, context: int | None, price: list[float] | None) -> None:
         self.name, self._config = name, config
         self.price = price if price is not None else config.price  # Dollars for a million tokens in, and out.
@@ -39,16 +56,16 @@ class Model(ABC):
         self._closed = threading.Event()
 
     @abstractmethod
-    def _attempt(self, call: Call) -> Call:
+    def _attempt(self, call: Call, conversation: Conversation | None) -> Call:
         """Raises Outage, or RunError for what another attempt cannot mend."""
 
-    def send(self, call: Call) -> Call:
-        """`call` with its reply, or with an error that a shorter prompt may avoid. Raises RunError."""
+    def send(self, call: Call, conversation: Conversation | None = None) -> Call:
+        """`call` with its reply, or with an error that a shorter prompt, or no tools, may avoid. Raises RunError."""
         waited, attempt, call = 0.0, 0, replace(call, prompt=_encodable(call.prompt))
         while True:
             attempt, started = attempt + 1, time.monotonic()
             try:
-                done = self._attempt(call)
+                done = self._attempt(call, conversation)
             except RunError as error:
                 raise RunError(without_secrets(f"The model {self.name} refused: {error}")) from None
             except Outage as outage:
@@ -61,7 +78,8 @@ class Model(ABC):
                 reply, error = (
                     text and _encodable(without_secrets(text[:MAX_REPLY])) for text in (done.reply, done.error)
                 )
-                return replace(done, reply=reply, error=error)
+                message = json.loads(_encodable(without_secrets(json.dumps(done.message, ensure_ascii=False))))
+                return replace(done, reply=reply, error=error, message=message)
 
     def cost(self, prompt_tokens: int, reply_tokens: int) -> float | None:
         return (self.price[0] * prompt_tokens + self.price[1] * reply_tokens) / 1e6 if self.price else None

@@ -2,22 +2,22 @@
 
 import random
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ...archive import Call, Candidate, Proposal, Store, Variant
-from ...archive.reference import MUTATOR
 from ...conf import LlmConfig, RunError
 from .edits import Unusable
 from .guidance import Population, first_variant, variant_in
 from .models import Model, tokens_in
 from .order import Order
-from .prompt import Setting, Shown, render
+from .prompt import Baselines, Setting, Shown, render
 from .reply import answer_of, diagnosis_in, kernel_in, summary_of
 
 HISTORY = 10
 JUDGED_KINDS = ("edit", "rewrite")
+AGENT_ROOM = 20_000  # Tokens. With less, an episode would end after a turn or two.
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,15 @@ class Outcome:
     proposal: Proposal | None = None
     fault: str | None = None
     then: Order | Call | None = None
+
+
+def genes_for(about: Mapping[str, Any], calls: Sequence[Call]) -> dict[str, Any]:
+    """Of a candidate that was ordered as `about` says, and that bears the cost of `calls`."""
+    order = about["order"]
+    genes = {"model": order["model"], "prompt": about["prompt"], "base": order["base"], "island": order["island"]}
+    genes |= {"usd": sum(call.usd or 0.0 for call in calls), "tokens": sum(call.new_tokens for call in calls)}
+    named = {"strategy": order["strategy"], "call": calls[-1].id if calls else None}
+    return genes | {name: number for name, number in named.items() if number}
 
 
 class Llm:
@@ -44,25 +53,31 @@ class Llm:
         self._rng = random.Random(f"{seed}/{store.transcript.spending().calls}")
         self._history: deque[Candidate] = deque(maxlen=HISTORY)
         self.children = 0
-        self.baselines: dict[str, Any] = {"reference": None, "timings": ()}  # For a prompt.
+        self.baselines = Baselines()
         self._evolutions = len(store.transcript.replies("evolve"))
         judged = store.transcript.replies("judge")
         self._diagnoses = {about["order"]["parents"][0]: diagnosis_in(reply) for _, about, reply in judged}
 
     def tell(self, candidate: Candidate) -> None:
         self.population.tell(candidate)
-        if candidate.evaluation and candidate.fitness:
-            self.baselines["timings"] = candidate.evaluation.timings  # The latest have all baselines that are ready.
-            self.baselines["reference"] = candidate if candidate.mutator == MUTATOR else self.baselines["reference"]
+        self.baselines.tell(candidate)
         if candidate.is_from_llm:
             self._history.append(candidate)
             self.children += 1
 
+    def uses_tools(self, model: str) -> bool:
+        return self._config.agent and self.models[model].has_tools and self.models[model].room >= AGENT_ROOM
+
     def ask(self, order: Order) -> Call:
-        """The call that carries `order` out, or the judge's call that must come first."""
+        """The call that carries `order` out, or its episode's first turn, or the judge's call that must come first."""
         variant, room = self.population.ask(self._rng), self.models[order.model].room
         context = self._context(order, variant)
         about = {"order": asdict(order), "prompt": variant.id}
+        if (order.kind == "agent" or order.strategy) and self.uses_tools(order.model):
+            if prompt := render("mutate", room // 2, **context | {"agent": self._config}):
+                return Call("agent", order.model, prompt, about)
+        if order.kind == "agent":
+            return self.ask(replace(order, kind="rewrite"))
         is_new = order.kind in JUDGED_KINDS and order.parents[0] not in self._diagnoses
         if self._config.judge and self.setting.is_timed and is_new and (prompt := render("judge", room, **context)):
             return Call("judge", order.model, prompt, about)
@@ -92,7 +107,7 @@ class Llm:
                 self.population.add(self._store.transcript.add_variant(variant))
             return Outcome()
         order = Order.from_dict(call.about["order"])
-        if call.reply is None:  # The prompt was too long, and the model's room has shrunk.
+        if call.reply is None:  # The model's room has shrunk, or it has refused tools.
             return Outcome(then=order)
         edited = self._to_edit(order)
         try:
@@ -103,8 +118,7 @@ class Llm:
             diagnosis = self._diagnoses[order.parents[0]] = diagnosis_in(reply)
             if diagnosis or fault:  # Otherwise the model went straight to writing, and that is taken.
                 return Outcome(then=order)
-        genes = {"call": call.id, "model": call.model, "prompt": call.about["prompt"], "usd": call.usd or 0.0}
-        genes |= {"base": order.base, "island": order.island} | ({"strategy": order.strategy} if order.strategy else {})
+        genes = genes_for(call.about, [call])
         return Outcome(Proposal(source, f"llm_{order.kind}", order.parents, summary_of(reply), genes), fault)
 
     def _context(self, order: Order, variant: Variant) -> dict[str, Any]:
@@ -112,7 +126,8 @@ class Llm:
         failed = parents[0].candidate if order.kind == "repair" else None
         unusable = self._store.transcript.call(failed.genes["call"]) if failed and not parents[0].source else None
         return {
-            **self.baselines,
+            "baselines": self.baselines,
+            "agent": None,
             "setting": self.setting,
             "variant": variant,
             "order": order,

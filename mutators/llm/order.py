@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-KINDS = ("write", "edit", "rewrite", "cross", "move", "repair")  # The planner also orders "plan" and "refine".
-
 
 @dataclass(frozen=True)
 class Order:
-    kind: str
+    kind: str  # That of a mutator, without its `llm_`. The planner also orders "plan" and "refine".
     model: str
     parents: tuple[int, ...] = ()  # None to write, two to cross, and the failed candidate to repair.
     base: float = 1.0  # The fitness that a child's gain is measured from.
@@ -23,6 +21,6 @@ class Order:
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
         tupled: dict[str, Any] = {
-            name: tuple(each) if isinstance(each, list) else each for name, each in values.items()
+            name: tuple(value) if isinstance(value, list) else value for name, value in values.items()
         }
         return cls(**tupled)

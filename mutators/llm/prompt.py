@@ -1,19 +1,23 @@
 """What an LLM is told. Each prompt starts with all that a run's prompts share, where providers can cache it."""
 
 import difflib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from ...archive import Candidate
-from ...evaluators import BASELINE_NAMES, EXPERT, Cell, Kind, Roofline, cell_name
+from ...archive.memory import Example
+from ...archive.reference import MUTATOR
+from ...evaluators import BASELINE_NAMES, EXPERT, Cell, Evaluation, Kind, Roofline, Timing, cell_name
 from .guidance import MAX_SECTION
 from .models import tokens_in
+from .techniques import Page
 
 FULL_DETAIL = 3  # At 2 the other elites lose their code, at 1 the history goes too, and at 0 the guidance.
+BULKY = 5000  # Characters. A longer generated kernel is shown only where it is to be edited.
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -42,9 +46,25 @@ class Setting:
     is_timed: bool
     rooflines: Sequence[Roofline] = ()
     cuda_graphs: bool = False
+    pages: Sequence[Page] = ()  # Of techniques, for this back end and hardware.
+    chosen: Sequence[Page] = ()  # Those that fit the task.
+    headers: Mapping[str, str] = field(default_factory=dict)
+    example: Example | None = None
 
     def cell_name(self, cell: Cell) -> str:
         return cell_name(cell, self.kind)
+
+
+class Baselines:
+    """What the run's evaluations have shown of PyTorch."""
+
+    reference: Evaluation | None = None
+    timings: Sequence[Timing] = ()
+
+    def tell(self, candidate: Candidate) -> None:
+        if candidate.evaluation and candidate.evaluation.timings:
+            self.timings = candidate.evaluation.timings  # The latest have all baselines that are ready.
+            self.reference = candidate.evaluation if candidate.mutator == MUTATOR else self.reference
 
 
 @dataclass(frozen=True)
@@ -53,6 +73,18 @@ class Shown:
 
     candidate: Candidate
     source: str
+
+    @property
+    def is_bulky(self) -> bool:
+        return "schedule" in self.candidate.genes and len(self.source) > BULKY
+
+    def for_comparison(self, other: "Shown | None") -> str:
+        shown = self.beside(other)
+        return (
+            f"Its {len(self.source) // 1000} kB of generated code are left out."
+            if self.is_bulky and len(shown) > BULKY
+            else shown
+        )
 
     def beside(self, other: "Shown | None") -> str:
         """As a code block: only how it differs from `other`, where that is much shorter."""
@@ -70,3 +102,8 @@ def render(template: str, room: int, **context: Any) -> str | None:
         if tokens_in(prompt) <= room:
             return prompt
     return None
+
+
+def macros(template: str) -> Any:
+    """Those of a template, as its attributes."""
+    return _TEMPLATES.get_template(f"{template}.jinja").module

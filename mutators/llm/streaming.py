@@ -57,7 +57,13 @@ class Reading:
         for chunk in reply:
             self._chunks.append(chunk)
             for delta in (choice.delta for choice in chunk.choices):
-                if (text := f"{delta.content or ''}{getattr(delta, 'reasoning_content', None) or ''}").strip():
+                if (text := _text_of(delta)).strip():
                     self._characters, self._last_token = self._characters + len(text), time.monotonic()
             if self._is_abandoned or self._characters > MAX_REPLY:
                 return
+
+
+def _text_of(delta: Any) -> str:
+    functions = [call.function for call in getattr(delta, "tool_calls", None) or () if call.function]
+    parts = [delta.content, getattr(delta, "reasoning_content", None)]
+    return "".join(filter(None, parts + [function.arguments or function.name for function in functions]))

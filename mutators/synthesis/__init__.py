@@ -102,7 +102,7 @@ class Synthesis:
         self._structures, self._store = structures, store
         self._spent: set[int] = set()  # Parents whose neighbours are all in the run.
 
-    def ask(self, parent: Candidate, rng: np.random.Generator) -> Proposal | None:
+    def vary(self, parent: Candidate, rng: np.random.Generator) -> Proposal | None:
         if "schedule" not in parent.genes or parent.id in self._spent:
             return None
         moves, tuned = (

@@ -108,7 +108,7 @@ class LlmAuthor:
         judged = [strategy for strategy in ended if strategy.state == "closed" and plan.evidence[strategy.id].measured]
         return {
             "setting": self._llm.setting,
-            **self._llm.baselines,
+            "baselines": self._llm.baselines,
             "best": Shown(elites[0], self._store.source(elites[0].id)) if elites else None,
             "elites": elites[1:MOST_ELITES],
             "moves": [move for move in plan.newest("rules") if plan.evidence[move.id].measured][::-1][:MOST_ENDED],

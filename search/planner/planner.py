@@ -36,7 +36,7 @@ class Planner:
         self._store, self.plan, self._rules, self._config = store, plan, rules, config
         self.calibrations = {"llm": Calibration(), "rules": Calibration()}
         self.best = 0.0
-        self._stalled = 0
+        self._stalled, self._has_llm_evidence = 0, False
         self._effort = Counter[int]()  # Evaluations, by design family.
         self._families: dict[int, int] = {}
         self._uncounted = [strategy.id for strategy in plan.strategies.values() if strategy.state == "closed"]
@@ -46,6 +46,7 @@ class Planner:
         self.best = max(self.best, candidate.fitness)
         if strategy := self.plan.tell(candidate):
             self._effort[self._family(strategy)] += 1
+            self._has_llm_evidence |= strategy.author == "llm"
         self._rules.tell(candidate)
 
     def settle(self) -> None:
@@ -71,18 +72,46 @@ class Planner:
             self._end(strategy, found)
         return None
 
-    def ask_llm(self, busy: Collection[int | None], thresholds: Mapping[Cell, float], model: str) -> Order | None:
-        """The next attempt at one of the LLM's strategies, or the first at a new one if there is room for it."""
+    def ask_llm(
+        self, busy: Collection[int | None], thresholds: Mapping[Cell, float], model: str, may_design: bool = True
+    ) -> Order | None:
+        """The next attempt at one of the LLM's strategies, or the first at a new one if there is room for it.
+
+        The run's second design waits for the first to be measured, which shows what the task is like.
+        """
         live = self.plan.live("llm")
         active = [strategy for strategy in live if strategy.state == "active"]
         ready = [strategy for strategy in active if strategy.id not in busy]
+        may_design &= self._has_llm_evidence or len(ready) == len(active)
         if len(active) < self._config.strategies:
-            ready += [strategy for strategy in live if strategy.state == "open" and self._can_begin(strategy)]
+            begins = [strategy for strategy in live if strategy.state == "open" and self._can_begin(strategy)]
+            ready += [strategy for strategy in begins if strategy.parent or may_design]
         if not ready:
             return None
         strategy = max(ready, key=lambda option: self._outlook(option, thresholds))
         self._begin(strategy)
         return self._order(strategy, model)
+
+    @property
+    def has_refinement_due(self) -> bool:
+        """Whether the plan says how to go on from a right kernel. Asking for just a faster one would be worse."""
+        return any(self._is_due(strategy) for strategy in self.plan.live("llm"))
+
+    def hand_over(self, busy: Collection[int | None]) -> None:
+        """Close the strategies that have a right kernel, and a planned refinement that waits for it."""
+        for strategy in filter(self._is_due, self.plan.live("llm")):
+            parent = self.plan.strategies[strategy.parent or 0]
+            if parent.state == "active" and parent.id not in busy:
+                self._end(parent)
+
+    def conclude(self, number: int, report: str) -> None:
+        """An episode goes on until its agent sees no more gain, so it is a strategy's only attempt."""
+        if (strategy := self.plan.strategies[number]).state == "active":
+            self.plan.save(strategy, state="closed", lesson=f"Its engineer's report: {report}")
+            self._uncounted.append(number)
+
+    def _is_due(self, strategy: Strategy) -> bool:
+        return bool(strategy.state == "open" and strategy.parent and self.plan.evidence[strategy.parent].best)
 
     def _begin(self, strategy: Strategy) -> None:
         if strategy.state == "open":

@@ -11,9 +11,9 @@ import numpy as np
 from ...archive import Candidate, Plan, Proposal, Store, Strategy
 from ...archive.memory import Lesson
 from ...evaluators import Limit, Roofline
-from ...mutators import Mutator
 from ...mutators.surrogate import Surrogate
 from ...mutators.synthesis import Move, Structures
+from ...mutators.tuner import Tuner
 
 WORTH_BUILDING_ON = 0.75  # Of the best fitness. A slower step than the best may still lead past it.
 TUNING_GAIN, TUNING_DOUBT = 0.03, 0.08  # What other settings should bring. These are logarithms, like all gains.
@@ -54,7 +54,7 @@ class RuleAuthor:
         plan: Plan,
         structures: Structures,
         beliefs: Beliefs,
-        tuner: Mutator,
+        tuner: Tuner,
         surrogate: Surrogate | None,
     ) -> None:
         self._store, self._plan, self._structures = store, plan, structures
@@ -101,7 +101,7 @@ class RuleAuthor:
     def attempt(self, strategy: Strategy, threshold: float, rng: np.random.Generator) -> Proposal | str:
         """The structure itself, and then other settings of it. Else why there is no more to try."""
         if kernel := self._best.get(self._structure(strategy.recipe["schedule"])):
-            proposal = self._tuner.ask(kernel, rng)
+            proposal = self._tuner.vary(kernel, rng)
         elif kernel := self._start(strategy):
             schedule = self._structures.schedule(**strategy.recipe["schedule"])
             proposal = self._structures.proposal(schedule, (kernel.id,), self._store.source(kernel.id))

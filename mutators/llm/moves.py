@@ -7,8 +7,8 @@ from statistics import fmean
 
 import numpy as np
 
-from ..archive import Candidate
-from ..evaluators import AXES, AXES_BY_KIND, Cell
+from ...archive import Candidate
+from ...evaluators import AXES, AXES_BY_KIND, Cell
 
 EMPTY_PULL = 0.15  # What an empty cell is worth, as a gain.
 UNKNOWN = 0.25  # The doubt about a move that has never been made.
