@@ -96,7 +96,7 @@ class Plan:
         return (self.strategies[number] for number in reversed(self._by_author[author]))
 
     def walk(self, among: Collection[int] | None = None) -> Iterator[tuple[int, Strategy]]:
-        """The strategies with their depths, candidate before its children. One whose parent is left out is at the top."""
+        """The strategies with their depths, each before its children. One whose parent is left out is at the top."""
         among = self.strategies.keys() if among is None else among
         stack = [(0, top) for top in sorted(among, reverse=True) if self.strategies[top].parent not in among]
         while stack:

@@ -39,6 +39,7 @@ class OutputLayout:
         self._leaves = list(_with_paths(template))
         self._strides = template.strides if isinstance(template, Strided) else None
         is_flat = self.is_plain and type(template) is tuple and all(len(path) == 1 for path, _ in self._leaves)
+        self._all_strides = [leaf and leaf.strides for _, leaf in self._leaves] if is_flat else None
         self._assemble = tuple if is_flat else (containers or tree_structure(template)).unflatten
 
     @classmethod
@@ -67,6 +68,8 @@ class OutputLayout:
     def restore(self, result: Any) -> Any:
         """Only an output with other strides is copied. A result of another structure, by its values, stays as it is."""
         if type(result) is Tensor and result.stride() == self._strides:
+            return result
+        if type(result) is tuple and [type(leaf) is Tensor and leaf.stride() for leaf in result] == self._all_strides:
             return result
         try:
             leaves = [functools.reduce(operator.getitem, path, result) for path, _ in self._leaves]

@@ -54,6 +54,10 @@ class Evaluations:
         return len(self._running) < self._cluster.capacity
 
     @property
+    def has_budget(self) -> bool:
+        return self._budget.has_evaluations(len(self) + len(self.waiting))
+
+    @property
     def under_way(self) -> list[Candidate | Proposal]:
         running = (work.sweep if isinstance(work, _Sweeping) else work for work in self._running.values())
         return [*self.waiting, *running]

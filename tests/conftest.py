@@ -91,11 +91,11 @@ def search(cli, write, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     task = write("task.py", UNLOWERED)
 
-    def call(server, *options, stand_in=True, folder="run"):
+    def call(server, *options, stand_in=True, folder="run", agent=False):
         if stand_in:
             monkeypatch.setattr("kernelqd.search.run.open_cluster", StandIn)
         given = [f"task={task}", f"run_dir={tmp_path / folder}", "llm.model=local", f"llm.api_base={server.url}"]
-        return cli("search", *given, "eval.baselines=[eager]", *options)
+        return cli("search", *given, "eval.baselines=[eager]", *([] if agent else ["llm.agent=false"]), *options)
 
     call.folder = tmp_path / "run"
     call.inspect = lambda *what, folder="run": cli("inspect", tmp_path / folder, *what, "--json").json

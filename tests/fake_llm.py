@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+import uuid
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -21,6 +22,17 @@ class Events:
 
     events: object
     prefix: str = "data: "
+
+
+def calling(*calls, **more):
+    """A message that calls tools. Each is a name, or a name and its arguments."""
+
+    def call(index, name, arguments=""):
+        function = {"name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}
+        return {"index": index, "id": uuid.uuid4().hex, "type": "function", "function": function}
+
+    made = [call(i, *([given] if isinstance(given, str) else given)) for i, given in enumerate(calls)]
+    return {"tool_calls": made, "finish_reason": "tool_calls"} | more
 
 
 def chunk(delta, finish_reason=None):
@@ -71,7 +83,7 @@ class FakeLlm:
 
     @property
     def prompts(self):
-        return ["\n".join(message["content"] for message in request["messages"]) for request in self.requests]
+        return [request["messages"][0]["content"] for request in self.requests]
 
     def _answer(self, request, key):
         with self._lock:

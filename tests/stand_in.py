@@ -3,10 +3,11 @@
 import itertools
 import re
 from concurrent.futures import Future
+from dataclasses import replace
 
 from helpers import task_text
 from kernelqd.evaluators import Evaluation, Job, Ratio, Roofline, SearchSpace, SettingResult, Timing
-from kernelqd.evaluators.protocol.results import Coverage, Profile
+from kernelqd.evaluators.protocol.results import Breakdown, Coverage, Profile, Region
 
 UNLOWERED = task_text("x.cumsum(1, dtype=torch.float64).float()") + "INSTRUCTIONS = 'Keep it short.'\n"
 KEY = "sk-made-up-0123456789"
@@ -48,7 +49,18 @@ class StandIn:
         )
 
     def submit(self, job, find_duplicate=None):
-        return done(evaluation_of(job.source))
+        evaluation = evaluation_of(job.source)
+        if job.parent and evaluation.fitness:
+            evaluation = replace(
+                evaluation, over_parent=Ratio(*[evaluation.fitness / evaluation_of(job.parent).fitness] * 3)
+            )
+        return done(evaluation)
+
+    def profile(self, source):
+        return done(Breakdown("ok", "", "n=1", (Region("the loop at line 3", 1e-4, 0.9, "2 spills"),), "it", "vaddps"))
+
+    def profile_baselines(self):
+        return done({"eager": Breakdown("ok", "", "n=1", (Region("aten::cumsum", 1e-3, 1.0),))})
 
     def sweep(self, sweep):
         return done([setting_result(self.submit(Job(source, "search")).result()) for source in sweep.sources])

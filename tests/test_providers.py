@@ -150,3 +150,28 @@ def test_a_filter_or_a_refusal_costs_one_candidate_and_says_so(search):
     reasons = [search.inspect(number)["evaluation"]["reason"] for number in asked]
     assert ["content filter" in reason for reason in reasons] == [True] * 3
     assert search.inspect("cost")["llm"]["cached_tokens"] == 2 * 600
+
+
+def test_anthropic_gets_its_thinking_blocks_back_and_a_breakpoint_after_the_last_result(search, monkeypatch):
+    def block(index, start, *deltas):
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
+
+    first, *_, stop, last = anthropic_reply("", "tool_use").events
+    thinking = [{"type": "thinking_delta", "thinking": "Hm."}, {"type": "signature_delta", "signature": "signed"}]
+    use = {"type": "tool_use", "id": "toolu_1", "name": "read_candidate", "input": {}}
+    parts = [{"type": "input_json_delta", "partial_json": part} for part in ('{"candi', 'date": 1}')]
+    blocks = [*block(0, {"type": "thinking", "thinking": ""}, *thinking), *block(1, use, *parts)]
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key")
+    options = ["llm.model=anthropic/claude-sonnet-4-5", "llm.reasoning_effort=high", "search.plan_share=0"]
+    with FakeLlm(Events([first, *blocks, stop, last])) as server:
+        outcome = search(server, *options, "budget.calls=2", "llm.concurrency=1", agent=True)
+    assert outcome.status == 0, outcome.err
+    _, said, result = server.requests[1]["messages"]
+    assert said["content"][0] == {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
+    assert (said["content"][-1]["input"], bool(server.requests[1]["thinking"])) == ({"candidate": 1}, True)
+    assert (result["content"][0]["tool_use_id"], result["content"][0]["cache_control"]["type"]) == (
+        "toolu_1",
+        "ephemeral",
+    )

@@ -60,8 +60,8 @@ def searched(folder, structures, landscape, evaluations, memory=None):
     config = replace(config, search=replace(config.search, plan_share=1))
     with Store.create(folder, config, TASK) as store:
         store.set(hardware="none")
-        parts = Components(store, config, landscape, structures, None, print)
-        Loop(store, landscape, parts.selection, Budget(config.budget, store), None, landscape).search()
+        parts = Components(store, config, landscape, budget := Budget(config.budget, store), structures, print)
+        Loop(store, parts, budget, landscape).search()
         parts.remember()
     return landscape.tried
 

@@ -146,8 +146,8 @@ def product_search(table: Table, seed: int, evaluations: int, search: SearchConf
     with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, Store.create(Path(folder), config, table.spec) as store:
         store.set(hardware=table.device.hardware)
         watcher = Watcher(table, store)
-        parts = Components(store, config, table, table.structures, None, watcher.note)
-        Loop(store, table, parts.selection, Budget(config.budget, store), None, watcher).search()
+        parts = Components(store, config, table, budget := Budget(config.budget, store), table.structures, watcher.note)
+        Loop(store, parts, budget, watcher).search()
         parts.remember()
     return watcher.draws
 

@@ -73,9 +73,9 @@ class Llm:
         variant, room = self.population.ask(self._rng), self.models[order.model].room
         context = self._context(order, variant)
         about = {"order": asdict(order), "prompt": variant.id}
-        if (order.kind == "agent" or order.strategy) and self.uses_tools(order.model):
-            if prompt := render("mutate", room // 2, **context | {"agent": self._config}):
-                return Call("agent", order.model, prompt, about)
+        is_episode = (order.kind == "agent" or order.strategy) and self.uses_tools(order.model)
+        if is_episode and (prompt := render("mutate", room // 2, **context | {"agent": self._config})):
+            return Call("agent", order.model, prompt, about)
         if order.kind == "agent":
             return self.ask(replace(order, kind="rewrite"))
         is_new = order.kind in JUDGED_KINDS and order.parents[0] not in self._diagnoses

@@ -61,9 +61,6 @@ class Toolbox:
             future, running, steps = ready
             self._advance(running, steps, future.result())
 
-    def evaluations_left(self, episode: Episode) -> int | None:
-        return self._config.agent_evaluations - len(episode.candidates) if episode.mutator == AGENT else None
-
     def is_untimed(self, episode: Episode) -> bool:
         return bool(episode.source) and self._store.find(episode.source) is None
 
@@ -171,6 +168,8 @@ class Toolbox:
         before = f"{timing.strip()}\n\n" if is_new else ""
         try:
             self._require_evaluations(episode)
+            if episode.mutator == AGENT and not self._evaluations.has_budget:
+                raise ToolError("The run has no evaluation left. Call finish, with your report.")
             if not (sweep := self._selection.sweep_of(parent)):
                 raise ToolError("No setting is left to try. Declare PARAMS, and their other values in CHOICES.")
         except ToolError as error:
@@ -223,7 +222,7 @@ class Toolbox:
         return next(iter(self._selection.grid.elites()), None)
 
     def _require_evaluations(self, episode: Episode) -> None:
-        if (left := self.evaluations_left(episode)) is not None and left <= 0:
+        if episode.mutator == AGENT and len(episode.candidates) >= self._config.agent_evaluations:
             raise ToolError("This episode has no evaluation left. Call finish, with your report.")
 
     def _working_file(self, episode: Episode) -> str:

@@ -29,9 +29,7 @@ class _Entry:
         return max((priority for needed, priority in self.fits.items() if traits.issuperset(needed)), default=0)
 
 
-_CPU = (
-    _Entry("packed_matmul", "A register-tiled matmul with packed weights", {("dense",): 5}),
-)
+_CPU = (_Entry("packed_matmul", "A register-tiled matmul with packed weights", {("dense",): 5}),)
 _BY_BACKEND: dict[str, tuple[_Entry, ...]] = {"cpp": _CPU}
 
 
