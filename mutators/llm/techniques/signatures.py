@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ....evaluators.protocol.target import Target
-from ....runtime.compiler import INCLUDE
+if TYPE_CHECKING:  # Its module imports PyTorch.
+    from ....evaluators.protocol.target import Target
 
+_INCLUDE = Path(__file__).parents[3] / "runtime" / "include"  # The runtime, too, imports PyTorch.
 _PATTERNS = {"cpp": "simd*.h", "cuda": "gpu.cuh"}
 _TOKEN = re.compile(r"\n\s*//.*|//.*|\n\s*#.*|\b(?:public|private):|\w+|[\s\S]")
 _MACRO = re.compile(r"^#define (\w+)\((.*?)\)(.*)$", re.MULTILINE)
@@ -13,9 +16,9 @@ _NOISE = re.compile(r"\b(?:SIMD_INLINE|GPU_INLINE|inline|__attribute__\(\(\w+\)\
 _TEMPLATE = re.compile(r"^template <[^>]*> ")
 
 
-def headers(target: Target) -> dict[str, str]:
+def headers(target: "Target") -> dict[str, str]:
     """By name, each header that a kernel for the target may include."""
-    files = sorted(INCLUDE.glob(_PATTERNS[target.backend])) if target.backend in _PATTERNS else []
+    files = sorted(_INCLUDE.glob(_PATTERNS[target.backend])) if target.backend in _PATTERNS else []
     return {file.name: declarations(file.read_text(encoding="utf-8")) for file in files}
 
 

@@ -15,12 +15,14 @@ Trait = Literal[
     "skinny",  # A matmul that does not.
     "half",
     "float8",
+    "microscaled",  # Its dtypes are those of the MX formats or NVFP4.
     "quantised",
     "recurrent",
     "indexed",
     "phases",  # Several matmuls or reductions.
     "branches",  # Several results, which are returned or concatenated.
     "small",
+    "unsized",  # There are no rooflines.
 ]
 
 SKINNY = 16  # FLOP for each byte, below which a matmul has few rows or columns.
@@ -62,12 +64,14 @@ def traits_of(rooflines: Sequence[Roofline], task_text: str, dtype: str | None) 
         "skinny": matmul and is_skinny,
         "half": count("half|b?float16", [dtype] if dtype else names) > 0,
         "float8": count(r"float[48]_\w+|_?scaled_mm", names) > 0,
+        "microscaled": count(r"float4_\w+|float8_e8m0\w*", names) > 0,
         "quantised": matmul and count(r"u?int8|>>|dequantize", names) > 0,
         "recurrent": count(r"(rnn|lstm|gru)(cell)?") > 0 or any(map(_has_recurrence, models)),
         "indexed": indexed,
         "phases": count(f"{_MATMUL}|{_CONVOLUTION}|{_REDUCTION}") >= 3,
         "branches": any(map(_has_branches, models)),
         "small": any(roofline.limit == "overhead" or roofline.seconds < SMALL_SECONDS for roofline in rooflines),
+        "unsized": not rooflines,
     }
     return {trait for trait, holds in found.items() if holds}
 
