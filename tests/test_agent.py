@@ -157,7 +157,7 @@ def test_an_episode_is_bounded(search, option, turns, candidates):
 )
 def test_episodes_count_toward_every_budget(search, option, calls, evaluations):
     with FakeLlm(lambda request: calling(write(2), "time_kernel")) as server:
-        outcome = search(server, option, "llm.price=[100,0]", *ALONE, agent=True)
+        outcome = search(server, option, "llm.price=[0,1000]", *ALONE, agent=True)
     assert f"Reached {option.partition('=')[0]}" in outcome.out
     assert (len(server.requests), search.inspect()["evaluations"]) == (calls, evaluations)
 
@@ -273,7 +273,7 @@ def test_a_later_run_is_shown_the_best_kernel_of_a_similar_task(search, write):
         ("c", ["memory.enabled=false"], False),
     ]:
         with FakeLlm("No plan.") as server:
-            search(server, "budget.calls=4", *options, folder=folder)
+            search(server, "budget.calls=6", "llm.judge=false", *options, folder=folder)
         assert any("# Worth keeping." in prompt for prompt in server.prompts) == is_shown
 
 
