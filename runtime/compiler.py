@@ -178,9 +178,9 @@ def _naming_the_cache(target: Path) -> Generator[None]:
         raise OSError(error.errno, cause, str(target)) from None
 
 
-def compile_in(folder: Path, unit: Unit) -> Path:
+def compile_in(folder: Path, unit: Unit, *options: str) -> Path:
     """Compile in `folder`, writing nowhere else, and return the library."""
-    command = [*find_compiler(), *flags(), f"-I{INCLUDE}", *(f"-D{n}={value}" for n, value in unit.defines)]
+    command = [*find_compiler(), *flags(), *options, f"-I{INCLUDE}", *(f"-D{n}={value}" for n, value in unit.defines)]
     source = folder / "kernel.cpp"
     source.write_text(unit.source + "\n", encoding="utf-8")
     names = exported_names(run([*command, "-E", source.name], folder))

@@ -51,9 +51,7 @@ class Compiled:
 
 def compile_unit(unit: Unit) -> Compiled:
     """Raises BuildError."""
-    arch = unit.arch + "a" * (unit.arch in ("sm_90", "sm_100"))  # With wgmma and tcgen05.
-    options = ["--std=c++17", "--device-as-default-execution-space", *(f"-I{each}" for each in include_folders())]
-    options += [f"-D{name}={value}" for name, value in unit.defines]
+    arch, options = _options(unit)
     ptx, cubin, log = _run(unit.source, [*options, _FOR + arch, "--ptxas-options=-v"])
     names = [name for name in re.findall(r"\.entry (\w+)", ptx) if not name.startswith("_Z")]
     asked = "".join(f"__device__ kernelqd_signature<decltype({name})> kernelqd_of_{name};\n" for name in names)
@@ -62,6 +60,12 @@ def compile_unit(unit: Unit) -> Compiled:
     found = re.findall(r"kernelqd_of_(\w+)\[\d+\] = \{([^}]*)\}", spelled)
     letters = {name: bytes(map(int, codes.split(","))).decode()[1:] for name, codes in found}
     return Compiled(json.dumps(letters).encode() + b"\n" + cubin, ptx, log)
+
+
+def cubin_with_lines(unit: Unit) -> bytes:
+    """With the source line of each instruction, for a disassembler. Raises BuildError."""
+    arch, options = _options(unit)
+    return _run(unit.source, [*options, _FOR + arch, "--generate-line-info"])[1]
 
 
 def use(api: Any) -> None:
@@ -100,6 +104,13 @@ def _nvrtc() -> Any:
 @functools.cache
 def _header() -> str:
     return (INCLUDE / "gpu.cuh").read_text(encoding="utf-8")
+
+
+def _options(unit: Unit) -> tuple[str, list[str]]:
+    """The architecture, and all options but that."""
+    arch = unit.arch + "a" * (unit.arch in ("sm_90", "sm_100"))  # With wgmma and tcgen05.
+    options = ["--std=c++17", "--device-as-default-execution-space", *(f"-I{folder}" for folder in include_folders())]
+    return arch, options + [f"-D{name}={value}" for name, value in unit.defines]
 
 
 def _run(source: str, options: list[str]) -> tuple[str, bytes, str]:

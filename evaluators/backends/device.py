@@ -1,6 +1,7 @@
 """Where tensors live and kernels run."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,6 +47,14 @@ class Device:
 
     def delay_stream(self) -> None:
         """Keep the current stream busy for longer than Python takes to launch a call."""
+
+    def timed(self, call: Callable[[], T]) -> tuple[T, float]:
+        """Its result, and the seconds that the device worked on it."""
+        self.synchronize()
+        started = time.perf_counter()
+        result = call()
+        self.synchronize()
+        return result, time.perf_counter() - started
 
     def flush_cache(self) -> None: ...
 

@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import time
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -123,11 +122,9 @@ class _Extension:
         def call(*args: Any, **kwargs: Any) -> Any:
             if real and not context.is_tracing:
                 return real(*args, **kwargs)
-            started = time.perf_counter()
-            result = real and real(*args, **kwargs)
-            context.device.synchronize()
+            result, seconds = context.timed(lambda: real and real(*args, **kwargs))
             if context.is_tracing:
-                context.launches.append(Launch(self._unit, name, time.perf_counter() - started))
+                context.launches.append(Launch(self._unit, name, seconds))
             if not real:
                 raise DeviceRequired("an extension's functions cannot run without a GPU")
             return result

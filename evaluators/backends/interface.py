@@ -1,17 +1,22 @@
 """What a kernel language must provide."""
 
 import contextlib
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
+
+import torch
 
 from ..protocol.jobs import Unit
 from ..protocol.messages import Compiled, Launch, Role
+from ..protocol.profiles import Disassembly, Sample
 from ..protocol.results import Kind
 from ..protocol.target import Target
 from .device import Device
 
+T = TypeVar("T")
 Facts = Mapping[str, Any]  # What a back end read from one compiled function and its launch, as JSON.
 
 
@@ -40,11 +45,23 @@ class WorkerContext:
     units: list[Unit] = field(default_factory=list)  # All that the file has declared.
     is_tracing: bool = False  # While it is, each launch is added to `launches`.
     launches: list[Launch] = field(default_factory=list)
+    is_profiling: bool = False
 
     def declare(self, unit: Unit) -> int:
         if unit not in self.units:
             self.units.append(unit)
         return self.units.index(unit)
+
+    def timed(self, launch: Callable[[], T]) -> tuple[T, float]:
+        """A traced launch's result and seconds. A profile wants the device's time, with any operators inside it."""
+        if self.is_profiling:
+            with torch._C._DisableTorchDispatch():
+                return self.device.timed(launch)
+        self.device.synchronize()
+        started = time.perf_counter()
+        result = launch()
+        self.device.synchronize()
+        return result, time.perf_counter() - started
 
 
 class Backend(Protocol):
@@ -98,4 +115,25 @@ class Backend(Protocol):
 
     def describe(self, launches: Sequence[tuple[str, Facts]]) -> Description:
         """Raises Refusal if one cannot launch."""
+        ...
+
+
+@runtime_checkable
+class Disassembler(Protocol):
+    """A back end whose profiles show machine code."""
+
+    def disassemble(self, unit: Unit, code: bytes, addresses: Sequence[int], scratch: Path) -> Disassembly:
+        """In a sandbox: the functions of the binary `code` that hold `addresses`, or all if there are none.
+
+        `unit` is None for a launch's `jit_file`.
+        """
+        ...
+
+
+@runtime_checkable
+class Sampler(Disassembler, Protocol):
+    """A back end whose profiles give the time of each loop, and not only of each launch."""
+
+    def sample(self, call: Callable[[], object], seconds: float) -> list[Sample]:
+        """In a candidate's process: repeat `call` for that long, and give the samples that fell in its units."""
         ...

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from ..isolation.process import Limits, Process
 from ..isolation.worker_pool import WorkerPool
 from ..protocol.errors import Refusal
 from ..protocol.jobs import Binary, Unit
-from ..protocol.messages import Compile
+from ..protocol.messages import Compile, Disassemble
+from ..protocol.profiles import Disassembly
 from ..protocol.target import Target
 
 BUILD_SECONDS, EXTENSION_SECONDS = 120, 600
@@ -51,6 +53,12 @@ class Compiler:
 
     def binary(self, unit: Unit) -> Binary:
         return Binary(unit, (file := self.compile(unit)).read_bytes(), _facts_file(file).read_bytes())
+
+    def disassemble(self, unit: Unit, code: bytes, addresses: Sequence[int] = ()) -> Disassembly:
+        """With a back end that is a Disassembler. Raises Refusal."""
+        with Process(self._pool, Limits(machine_memory(), BUILD_SECONDS)) as process:
+            request = Disassemble(self._target, unit, code, list(addresses), self._readable, self._cores)
+            return WorkerClient(process, self.compile).request(request)
 
     def install(self, binary: Binary) -> None:
         if not _is_cached(file := self._backend.cache_file(binary.unit)):

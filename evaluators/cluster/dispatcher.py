@@ -16,7 +16,7 @@ from typing import Any
 
 from ...conf import RunError
 from ..protocol.jobs import Built, Job, SearchSpace, SettingResult, Sweep
-from ..protocol.results import Evaluation
+from ..protocol.results import Breakdown, Evaluation
 from . import requests as r
 from .interface import DeviceInfo, FindDuplicate, no_duplicates
 
@@ -32,7 +32,7 @@ class ServiceDied(RunError):
 
 @dataclass(eq=False)
 class QueuedRequest:
-    request: r.Build | r.GetSearchSpace | r.Measure | r.RunSweep
+    request: r.Build | r.GetSearchSpace | r.Measure | r.RunSweep | r.ProfileKernel | r.ProfileBaselines
     then: Callable[[Any], object]  # Takes its result, on the dispatcher's thread.
     future: Future[Any]  # Of the job that it is a part of.
     is_suspect: bool = False
@@ -41,7 +41,7 @@ class QueuedRequest:
 
     @property
     def needs_device(self) -> bool:
-        return isinstance(self.request, r.Measure | r.RunSweep)
+        return not isinstance(self.request, r.Build | r.GetSearchSpace)
 
 
 @dataclass(eq=False)
@@ -99,8 +99,15 @@ class Dispatcher:
             elif twin := find_duplicate(built.program):
                 reason = f"It compiles to the same program as candidate {twin}."
                 future.set_result(self._stamped(Evaluation("rejected", reason, twin=twin)))
+            elif job.times_parent and self.device.target.can_time:
+                then = partial(when_parent_built, built)
+                self._to_build.appendleft(QueuedRequest(r.BuildSetting(job.parent), then, future))
             else:
                 self._enqueue(QueuedRequest(r.Measure(job, built), future.set_result, future))
+
+        def when_parent_built(built: Built, result: r.BuildResult) -> None:
+            parent = result.built if isinstance(result.built, Built) else None
+            self._enqueue(QueuedRequest(r.Measure(job, built, parent), future.set_result, future))
 
         request = r.Build(job.source, bool(self.device.target.gpu), job.may_be_tuned)
         self._events.put(partial(self._enqueue, QueuedRequest(request, when_built, future)))
@@ -128,6 +135,23 @@ class Dispatcher:
         for source in dict.fromkeys(sweep.sources):
             queued = QueuedRequest(r.BuildSetting(source), partial(when_built, source), future)
             self._events.put(partial(self._enqueue, queued))
+        return future
+
+    def profile(self, source: str) -> Future[Breakdown]:
+        future = Future[Breakdown]()
+
+        def when_built(result: r.BuildResult) -> None:
+            if isinstance(built := result.built, Evaluation):
+                future.set_result(Breakdown(built.status, built.reason))
+            else:
+                self._enqueue(QueuedRequest(r.ProfileKernel(source, built), future.set_result, future))
+
+        self._events.put(partial(self._enqueue, QueuedRequest(r.Build(source), when_built, future)))
+        return future
+
+    def profile_baselines(self) -> Future[dict[str, Breakdown]]:
+        future = Future[dict[str, Breakdown]]()
+        self._events.put(partial(self._enqueue, QueuedRequest(r.ProfileBaselines(), future.set_result, future)))
         return future
 
     def search_space(self, source: str) -> SearchSpace:
@@ -249,6 +273,10 @@ class Dispatcher:
                 return r.BuildResult(Evaluation("runtime_error", reason))
             case r.Measure():
                 return self._stamped(Evaluation("runtime_error", reason))
+            case r.ProfileKernel():
+                return Breakdown("runtime_error", reason)
+            case r.ProfileBaselines():
+                return {"eager": Breakdown("runtime_error", reason)}
             case r.RunSweep(sweep):
                 return [SettingResult("runtime_error", reason)] * len(sweep.sources)
         return SearchSpace()

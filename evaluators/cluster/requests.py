@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from ...conf import EvalConfig
 from ...tasks import TaskSpec
 from ..protocol.jobs import Built, Job, SearchSpace, SettingResult, Sweep
-from ..protocol.results import Evaluation
+from ..protocol.results import Breakdown, Evaluation
 from ..protocol.target import Target
 from .interface import DeviceInfo
 
@@ -68,7 +68,7 @@ class Build(Request[BuildResult]):
 
 
 class BuildSetting(Build):
-    """For a sweep."""
+    """For a sweep, or of a parent."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,18 @@ class GetSearchSpace(Request[SearchSpace]):
 class Measure(Request[Evaluation]):
     job: Job
     built: Built
+    parent: Built | None = None  # The build of the job's parent, if it is to be timed.
+
+
+@dataclass(frozen=True)
+class ProfileKernel(Request[Breakdown]):
+    source: str
+    built: Built
+
+
+@dataclass(frozen=True)
+class ProfileBaselines(Request[dict[str, Breakdown]]):
+    pass
 
 
 @dataclass(frozen=True)

@@ -48,8 +48,12 @@ class Service:
                 return r.BuildResult(built, self._builder.search_space(source) if has_space else None)
             case r.GetSearchSpace(source):
                 return self._builder.search_space(source)
-            case r.Measure(job, built) if self._evaluator:
-                return self._evaluator.measure(job, built)
+            case r.Measure(job, built, parent) if self._evaluator:
+                return self._evaluator.measure(job, built, parent)
+            case r.ProfileKernel(source, built) if self._evaluator:
+                return self._evaluator.profile(source, built)
+            case r.ProfileBaselines() if self._evaluator:
+                return self._evaluator.profile_baselines()
             case r.RunSweep(sweep, builds) if self._evaluator:
                 return self._evaluator.sweep(sweep, builds)
             case r.SelfTest() if self._evaluator:

@@ -61,6 +61,22 @@ class Baselines:
             self._begin(name)
             self._finish(name)
 
+    @contextlib.contextmanager
+    def for_profiling(self, name: str) -> Generator[RemoteWorker]:
+        """Raises Refusal. On a GPU it is another process than the timed one, whose launches a profiler would slow."""
+        if name != "eager":
+            self.wait()
+            if name not in self.compiled():
+                said = (note for note in self.notes if note.startswith(BASELINE_NAMES[name]))
+                raise Refusal("runtime_error", " ".join(said))
+        if self._workloads[0].task.device == "cpu":
+            yield self.eager() if name == "eager" else self.compiled()[name]
+            return
+        with self._start_reference() as worker:
+            if name != "eager":
+                worker.request(self._compiled[name].request)
+            yield worker
+
     def resume_compiling(self) -> None:
         """Nothing may be timed until it is suspended."""
         self.compiled()

@@ -1,9 +1,9 @@
 """From a kernel file to its evaluation. This process holds the right answers and the clock, and runs no kernel."""
 
 import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 
@@ -15,7 +15,7 @@ from ..isolation.worker_pool import keep_freed_memory
 from ..protocol.errors import Refusal
 from ..protocol.jobs import Built, Job, SettingResult, Sweep
 from ..protocol.messages import Precision
-from ..protocol.results import Evaluation, Peaks, Roofline
+from ..protocol.results import Breakdown, Evaluation, Peaks, Roofline, Status
 from ..protocol.target import Target
 from .baselines import Baselines
 from .builder import Builder
@@ -24,6 +24,8 @@ from .on_device import OnDevice
 from .sweep import run_sweep
 from .testbed import Testbed
 from .without_device import WithoutDevice
+
+T = TypeVar("T")
 
 TF32_TOLERANCE = 4e-3
 # The precisions of a baseline's matmuls (bfloat16, TF32, float32), and the tolerance that earns each.
@@ -43,6 +45,7 @@ class Evaluator:
             raise UsageError(f"eval.cuda_graphs has no effect with backend={self.target.backend}, on the CPU.")
         self._backend, self._testbed = load_backend(self.target), None
         self._idle_baselines: Baselines | None = None
+        self._profiled = ["eager", "compile"] if "compile" in config.baselines else ["eager"]
         with contextlib.ExitStack() as stack:
             self.builder = Builder(spec, config, self.target)
             stack.callback(self.builder.close)
@@ -71,18 +74,24 @@ class Evaluator:
 
     def evaluate(self, job: Job) -> Evaluation:
         built = self.builder.build(job.source, for_trials=bool(self.target.gpu))
-        return self._stamped(built) if isinstance(built, Evaluation) else self.measure(job, built)
+        if isinstance(built, Evaluation):
+            return self._stamped(built)
+        parent = self.builder.build_setting(job.parent) if job.times_parent and self._testbed else None
+        return self.measure(job, built, parent if isinstance(parent, Built) else None)
 
-    def measure(self, job: Job, built: Built) -> Evaluation:
+    def measure(self, job: Job, built: Built, parent: Built | None = None) -> Evaluation:
         """Check, describe and time a kernel file that has been built. It needs the device to itself."""
-        with self._using_device():
-            try:
-                evaluation = self.builder.ruling_out_the_machine(lambda: self._steps.measure(job, built))
-            except Refusal as refusal:
-                if self._testbed and self.target.gpu and refusal.status in ("runtime_error", "timeout"):
-                    self._testbed.start_trusted().close()  # It raises if the GPU no longer starts.
-                evaluation = Evaluation(refusal.status, str(refusal))
+        evaluation = self._run_kernel(lambda: self._steps.measure(job, built, parent), Evaluation)
         return replace(self._stamped(evaluation), program=built.program)
+
+    def profile(self, source: str, built: Built) -> Breakdown:
+        """Where a kernel file that has been built spends its time, on the first workload."""
+        return self._run_kernel(lambda: self._steps.profile(source, built), Breakdown)
+
+    def profile_baselines(self) -> dict[str, Breakdown]:
+        """It waits for torch.compile."""
+        with self._using_device():
+            return self._steps.profile_baselines(self._profiled)
 
     def sweep(self, sweep: Sweep, builds: Sequence[Built]) -> list[SettingResult]:
         assert self._testbed, "settings are swept only where there is a device to time them on"
@@ -123,6 +132,15 @@ class Evaluator:
             Roofline(workload.label, workload.operator, workload.bytes, workload.flops, bound.seconds, bound.limit)
             for workload, bound in zip(self._testbed.workloads, self._testbed.bounds, strict=True)
         ]
+
+    def _run_kernel(self, steps: Callable[[], T], refused: Callable[[Status, str], T]) -> T:
+        with self._using_device():
+            try:
+                return self.builder.ruling_out_the_machine(steps)
+            except Refusal as refusal:
+                if self._testbed and self.target.gpu and refusal.status in ("runtime_error", "timeout"):
+                    self._testbed.start_trusted().close()  # It raises if the GPU no longer starts.
+                return refused(refusal.status, str(refusal))
 
     @contextlib.contextmanager
     def _using_device(self) -> Generator[None]:

@@ -19,14 +19,15 @@ from ..correctness.arena_inputs import ArenaInputs
 from ..correctness.checker import CONFIRM_REPEATS, SEARCH_REPEATS, Checker
 from ..correctness.remote_model import RemoteWorker
 from ..protocol import messages as m
-from ..protocol.errors import Refusal, on_inputs
+from ..protocol.errors import ParentFailed, Refusal, as_parent_fault, on_inputs
 from ..protocol.jobs import Behaviour, Built, Job
-from ..protocol.results import EXPERT, KERNEL, Coverage, Evaluation, Timing
+from ..protocol.results import EXPERT, KERNEL, PARENT, Breakdown, Coverage, Evaluation, Ratio, Timing
 from ..protocol.target import Target
 from ..timing import load, roofline
-from ..timing.rounds import CLEAR_LOSS, SEARCH_BATCH, Sides, time_for_search, time_to_confirm
+from ..timing.rounds import CLEAR_LOSS, SEARCH_BATCH, Sides, time_for_search, time_over_parent, time_to_confirm
 from ..timing.statistics import Times, speedup
 from ..timing.timer import InterleavedTimer
+from . import profiling
 from .builder import Builder
 from .describe import describe
 from .testbed import Testbed
@@ -55,9 +56,11 @@ class OnDevice:
             self._expert = {EXPERT: self._start_expert(stack)} if spec.expert_source else {}
             self.close = stack.pop_all().close
 
-    def measure(self, job: Job, built: Built) -> Evaluation:
+    def measure(self, job: Job, built: Built, parent: Built | None) -> Evaluation:
         """Raises Refusal. Each candidate has a new process, so an error that poisons a GPU's context ends with it."""
-        testbed, bounds = self._testbed, self._testbed.bounds
+        if job.purpose == "check":
+            return self._check_only(job, built)
+        testbed, bounds, over_parent = self._testbed, self._testbed.bounds, None
         if testbed.device.has_own_memory and self._has_measured:  # Only the first result does not wait for them.
             testbed.baselines.wait()
         self._has_measured = True
@@ -71,6 +74,10 @@ class OnDevice:
                 times, notes = self._time_to_confirm(job.source, folder, routes)
             else:
                 times, notes = self._time_for_search(worker, job.thresholds.get(behaviour.cell, 0.0))
+                try:
+                    over_parent = parent and self._time_over_parent(worker, job.parent, parent)
+                except ParentFailed as failure:
+                    notes.append(f"Its parent could not be timed beside it: {failure}.")
         timings = tuple(self._timing(number, measured, behaviour) for number, measured in enumerate(times))
         notes = [*testbed.baselines.notes, *notes]
         if any(workload.oracle.ran_out_of_memory for workload in testbed.workloads):
@@ -80,13 +87,26 @@ class OnDevice:
             if not self._target.gpu:
                 roofline.forget_peaks()
         evaluation = Evaluation("ok", "", behaviour.cell, timings, behaviour.profile, coverage, tuple(notes))
-        evaluation = replace(evaluation, routes=routes)
+        evaluation = replace(evaluation, routes=routes, over_parent=over_parent)
         to_beat = max(job.thresholds.get(behaviour.cell, 0), CLEAR_LOSS * max(job.thresholds.values(), default=0))
         return (
             self._with_metrics(evaluation, job, built)
             if self._has_nsight and evaluation.fitness > to_beat
             else evaluation
         )
+
+    def profile(self, source: str, built: Built) -> Breakdown:
+        """Raises Refusal."""
+        return profiling.profile_kernel(self._testbed, source, built)
+
+    def profile_baselines(self, names: Sequence[str]) -> dict[str, Breakdown]:
+        return {name: profiling.profile_baseline(self._testbed, name) for name in names}
+
+    def _check_only(self, job: Job, built: Built) -> Evaluation:
+        with self._testbed.build_folder([built]) as folder, self._loaded(job.source, folder) as worker:
+            coverage, behaviour = self._check(worker, job), self._trace(worker)
+        notes = (NO_FLOAT64,) if any(workload.oracle.ran_out_of_memory for workload in self._testbed.workloads) else ()
+        return Evaluation("ok", "", behaviour.cell, (), behaviour.profile, coverage, notes)
 
     def _check(self, worker: RemoteWorker, job: Job) -> Coverage:
         checker, (first, *others) = Checker(worker), [workload.trials for workload in self._testbed.workloads]
@@ -119,6 +139,15 @@ class OnDevice:
         is_short = any(timer.has_short_batches for timer in timers)
         monitor = load.LoadMonitor()
         return time_for_search(timers, self._testbed.bounds, threshold), self._timing_notes(is_short, monitor)
+
+    def _time_over_parent(self, worker: RemoteWorker, source: str, built: Built) -> Ratio:
+        """In rounds of their own, so that no parent can disturb or help the rounds that rank the candidate."""
+        with self._testbed.build_folder([built]) as folder, contextlib.ExitStack() as stack:
+            with as_parent_fault():
+                sides = {KERNEL: worker, PARENT: stack.enter_context(self._loaded(source, folder))}
+            worker.process.reset_time_limit()
+            timers = [InterleavedTimer(workload, sides, SEARCH_BATCH) for workload in self._testbed.workloads]
+            return time_over_parent(timers)
 
     def _routes(self) -> tuple[Route, ...]:
         routes = tuple(route_for(workload.task, "kernel") for workload in self._testbed.workloads)

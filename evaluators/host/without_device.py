@@ -1,6 +1,7 @@
 """The verdict on a GPU kernel where there is no GPU: from its dry run, and from Triton's interpreter."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...tasks.memory import footprint, machine_memory
@@ -13,7 +14,8 @@ from ..correctness.checker import Checker
 from ..correctness.trials import Trials
 from ..protocol.errors import NeedsDevice
 from ..protocol.jobs import Built, Job
-from ..protocol.results import Coverage, Evaluation
+from ..protocol.results import Breakdown, Coverage, Evaluation
+from . import profiling
 from .builder import Builder
 
 INTERPRETED_BYTES = 96 << 10  # What a task is reduced to.
@@ -26,7 +28,8 @@ class WithoutDevice:
 
     def __init__(self, task: Task, builder: Builder, arch: str, tolerance: float, allow_constant_output: bool) -> None:
         self._helpers, self._builder, self._arch, self._tolerance = task.spec.helpers, builder, arch, tolerance
-        self._small = small = reduced(own := task.workloads(for_gpu=True)[0], INTERPRETED_BYTES, weights_too=True)
+        self._own = own = task.workloads(for_gpu=True)[0]
+        self._small = small = reduced(own, INTERPRETED_BYTES, weights_too=True)
         self._trials, self._obstacle = None, "the task has no sizes that make it small enough for the interpreter"
         try:
             if (size := footprint(small).total) <= MOST_INTERPRETED_BYTES:
@@ -41,7 +44,7 @@ class WithoutDevice:
                 raise
             self._trials, self._obstacle = None, "the reference uses an operator that PyTorch has for a GPU only"
 
-    def measure(self, job: Job, built: Built) -> Evaluation:
+    def measure(self, job: Job, built: Built, parent: Built | None) -> Evaluation:
         """Raises Refusal."""
         coverage, obstacle = self._interpret(job.source, built)
         behaviour, profile = built.dry_run, built.dry_run.profile
@@ -58,6 +61,14 @@ class WithoutDevice:
         note = "It multiplies in TF32, which the interpreter does not: on a GPU it may be too rough."
         notes = (note,) if behaviour.uses_tf32 and self._tolerance < 1e-3 else ()
         return Evaluation("unmeasured", " ".join(said), behaviour.cell, (), profile, coverage, notes)
+
+    def profile(self, source: str, built: Built) -> Breakdown:
+        """Raises Refusal."""
+        self._builder.install(built)
+        return profiling.profile_dry_run(self._builder.workers, self._own.label, source, built)
+
+    def profile_baselines(self, names: Sequence[str]) -> dict[str, Breakdown]:
+        return {name: profiling.list_baseline(self._own, name) for name in names}
 
     def _interpret(self, source: str, built: Built) -> tuple[Coverage | None, str]:
         """What was checked, if anything, and why not all."""

@@ -32,6 +32,10 @@ class NeedsDevice(Refusal):
         super().__init__("runtime_error", reason)
 
 
+class ParentFailed(Exception):
+    """The kernel that a candidate is timed beside was refused. That says nothing of the candidate."""
+
+
 @contextlib.contextmanager
 def on_inputs(name: str) -> Generator[None]:
     """Adds to a refusal which inputs it came from. The kernel may not decline them."""
@@ -54,6 +58,14 @@ def untrusted_data() -> Generator[None]:
         yield
     except (ValueError, TypeError, LookupError, RecursionError, ArithmeticError):
         raise Refusal("rejected", "The kernel tampered with the evaluator's messages.") from None
+
+
+@contextlib.contextmanager
+def as_parent_fault() -> Generator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise ParentFailed(refusal.status) from None
 
 
 @contextlib.contextmanager

@@ -27,6 +27,10 @@ class Job:
     is_for_export: bool = False  # A confirmation then times the kernel inside the drop-in, with a call's checks.
     parent: str = ""  # A kernel file that is known to be right. A search times it beside this one, for `over_parent`.
 
+    @property
+    def times_parent(self) -> bool:
+        return bool(self.parent) and self.purpose == "search"
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -49,6 +53,25 @@ class SettingResult:
 
 
 @dataclass(frozen=True)
+class Launch:
+    unit: int | None  # Its position among the declared units, if it was built from one.
+    name: str
+    seconds: float = 0.0
+    facts: dict[str, Any] = field(default_factory=dict)  # Beyond those of its build.
+    jit_file: str = ""  # If not built from a unit: the path of its binary in the build folder.
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What one call did."""
+
+    units: list[Any]
+    launches: list[Launch]
+    operators: list[str]  # PyTorch's, that compute or copy.
+    own_share: float  # The part of the call's time that the launches take.
+
+
+@dataclass(frozen=True)
 class Behaviour:
     """What one call of `forward` launched."""
 
@@ -56,6 +79,7 @@ class Behaviour:
     profile: Profile = field(default_factory=lambda: Profile((), (), 0.0))
     uses_tf32: bool = False
     stopped_early: str = ""  # Why a dry run could not follow `forward` to its end.
+    trace: Trace = field(default_factory=lambda: Trace([], [], [], 0.0))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What the evaluator asks of a worker. A request names the type of its result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
@@ -8,7 +8,9 @@ import torch
 
 from ...runtime.routes import Route
 from ...tasks import TaskSpec
-from .jobs import Unit
+from .jobs import Launch as Launch  # Back ends find it here.
+from .jobs import Trace, Unit
+from .profiles import CallProfile, Disassembly
 from .results import Peaks
 from .target import Target
 from .tensors import ArenaTensor, Leaves
@@ -55,6 +57,16 @@ class Compiled:
 class Compile(Request[Compiled]):
     target: Target
     unit: Unit
+    readable: list[Path]
+    cores: set[int]
+
+
+@dataclass(frozen=True)
+class Disassemble(Request[Disassembly]):
+    target: Target
+    unit: Unit  # None for what a candidate's own process compiled.
+    code: bytes
+    addresses: list[int]  # The functions that hold these are wanted, or all if there are none.
     readable: list[Path]
     cores: set[int]
 
@@ -190,24 +202,6 @@ class CheckedCall(ModelRequest[CallResult]):
 
 
 @dataclass(frozen=True)
-class Launch:
-    unit: int | None  # Its position among the declared units, if it was built from one.
-    name: str
-    seconds: float = 0.0
-    facts: dict[str, Any] = field(default_factory=dict)  # Beyond those of its build.
-
-
-@dataclass(frozen=True)
-class Trace:
-    """What one call did."""
-
-    units: list[Any]
-    launches: list[Launch]
-    operators: list[str]  # PyTorch's, that compute or copy.
-    own_share: float  # The part of the call's time that the launches take.
-
-
-@dataclass(frozen=True)
 class TraceCall(ModelRequest[Trace]):
     arguments: Arguments
     calls: int  # `own_share` is their median.
@@ -228,6 +222,13 @@ class DryRunCall(ModelRequest[DryRunResult]):
 
 @dataclass(frozen=True)
 class CallUnderProfiler(ModelRequest[None]):
+    arguments: Arguments
+
+
+@dataclass(frozen=True)
+class ProfileCall(ModelRequest[CallProfile]):
+    """Repeat one call for about a second, and say where its time goes."""
+
     arguments: Arguments
 
 

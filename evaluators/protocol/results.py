@@ -22,7 +22,7 @@ AXES = {
 }
 AXES_BY_KIND = {"cpu": AXES, "gpu": AXES | {"parallelism": ("thread", "warp", "block", "grid")}}
 WORKING_SETS = [1 << power for power in range(16, 29, 2)]  # 64 KiB to 256 MiB
-KERNEL, EXPERT = "kernel", "against"  # Sides of a timing. The others are PyTorch's baselines.
+KERNEL, EXPERT, PARENT = "kernel", "against", "parent"  # Sides of a timing. The others are PyTorch's baselines.
 BASELINE_NAMES = {"eager": "eager", "compile": "torch.compile", "autotune": "max-autotune", EXPERT: "eval.against"}
 
 

@@ -4,14 +4,15 @@ A slow call averages out its own noise, so it gets fewer rounds. How slow it is,
 """
 
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from statistics import geometric_mean, median
 
 from ..correctness.remote_model import RemoteWorker
-from ..protocol.results import KERNEL
+from ..protocol.results import KERNEL, PARENT, Ratio
 from .roofline import Bound
-from .statistics import Times, joined, speedup
+from .statistics import Times, joined, median_with_interval, speedup
 from .timer import InterleavedTimer
 from .workload import Workload
 
@@ -20,6 +21,9 @@ CLOSE_TO_BEST = 0.95  # Of a sweep's best so far. A slower setting gets no more 
 SWEEP_BATCH, SEARCH_BATCH, CONFIRM_BATCH = 0.005, 0.008, 0.02  # Seconds.
 FIRST_ROUNDS, MORE_ROUNDS, CHALLENGE_ROUNDS, CONFIRM_ROUNDS = 2, 3, 7, 48
 ROUNDS_IN_A_PROCESS = 8  # Where a process's pages lie changes its speed, so a confirmation has several.
+# Beside a parent: a ratio that needs no more than the first rounds, and the one that the others are to tell from 1.
+CLEAR_CHANGE, SMALL_CHANGE = 1.25, 1.03
+FIRST_PARENT_ROUNDS, LEAST_PARENT_ROUNDS, MOST_PARENT_ROUNDS, PARENT_SECONDS = 3, 6, 48, 2.0
 
 Sides = Mapping[str, RemoteWorker]
 
@@ -39,6 +43,28 @@ def time_for_search(timers: Sequence[InterleavedTimer], bounds: Sequence[Bound],
         if (seconds := median(measured[KERNEL])) < bound.seconds:
             timer.audit(seconds, bound)
     return times
+
+
+def time_over_parent(timers: Sequence[InterleavedTimer]) -> Ratio:
+    """The kernel's speed-up over its parent. A round's figure is the geometric mean over the workloads."""
+
+    def one_round() -> float:
+        parts.append([timer.run_unchecked(1, new_inputs=True) for timer in timers])
+        return geometric_mean(speedup(part, PARENT).median for part in parts[-1])
+
+    parts: list[list[Times]] = []
+    if _is_beyond(first := median_with_interval([one_round() for _ in range(FIRST_PARENT_ROUNDS)]), CLEAR_CHANGE):
+        return first
+    for timer, times in zip(timers, zip(*parts, strict=True), strict=True):
+        if 1 / CLEAR_CHANGE < speedup(joined(times), PARENT).median < CLEAR_CHANGE:
+            timer.use_equal_counts()
+    deadline, ratios = time.monotonic() + PARENT_SECONDS, [one_round() for _ in range(LEAST_PARENT_ROUNDS)]
+    while True:
+        ratio = median_with_interval(ratios)
+        is_decided = ratio.high / ratio.low <= SMALL_CHANGE or _is_beyond(ratio, SMALL_CHANGE**2)
+        if is_decided or len(ratios) >= MOST_PARENT_ROUNDS or time.monotonic() > deadline:
+            return ratio
+        ratios += [one_round() for _ in range(MORE_ROUNDS)]
 
 
 def time_to_confirm(
@@ -76,6 +102,11 @@ def _until_decided(timers: Sequence[InterleavedTimer], threshold: float) -> list
         if geometric_mean(speedup(part, "eager").median for part in times) <= threshold:
             return times
     return [timer.run(_rounds([timer], CHALLENGE_ROUNDS, 3, 0.2)) for timer in timers]
+
+
+def _is_beyond(ratio: Ratio, factor: float) -> bool:
+    """Whether all of its interval is a gain or a loss by that factor."""
+    return ratio.low > factor or ratio.high < 1 / factor
 
 
 def _rounds(timers: Sequence[InterleavedTimer], most: int, least: int, seconds: float) -> int:

@@ -14,8 +14,8 @@ from ..correctness.checker import CROWDING
 from ..correctness.compare import compare, has_form, is_near_native, require_form
 from ..correctness.remote_model import RemoteModel, RemoteWorker
 from ..protocol import messages as m
-from ..protocol.errors import Refusal, as_machine_fault, on_inputs
-from ..protocol.results import BASELINE_NAMES, EXPERT, KERNEL
+from ..protocol.errors import Refusal, as_machine_fault, as_parent_fault, on_inputs
+from ..protocol.results import BASELINE_NAMES, EXPERT, KERNEL, PARENT
 from ..protocol.tensors import ALIGNMENT, GUARD_BYTES, Leaves, RemoteTensor, named_leaves
 from .feed import Feed, SeparateFeed, SlidingFeed
 from .roofline import Bound
@@ -48,7 +48,8 @@ class InterleavedTimer:
         self._counts: dict[str, int] = {}
         self._cores: dict[str, set[int]] = {}
         self.call_seconds: dict[str, float] = {}  # By side, roughly.
-        self._device, self._arena = sides["eager"].device, sides["eager"].arena
+        first, *_ = sides.values()
+        self._device, self._arena = first.device, first.arena
         self._is_crowded = self._device.has_own_memory and workload.bytes > CROWDING * self._device.memory_bytes
         outputs = named_leaves(workload.trials.output_layout.template, "output")
         self._new_outputs = {name: wanted for name, wanted in outputs.items() if wanted}
@@ -90,10 +91,16 @@ class InterleavedTimer:
         self._require_complete_results()
         return times
 
-    def run_unchecked(self, rounds: int) -> Times:
-        """On the same inputs each time, with no result checked: for choosing which kernels to time properly."""
+    def use_equal_counts(self) -> None:
+        """For sides of about the same speed, so that a batch's overhead adds the same to a call of each."""
+        self._counts = dict.fromkeys(self._counts, max(self._counts.values()))
+
+    def run_unchecked(self, rounds: int, new_inputs: bool = False) -> Times:
+        """With no result checked, and by default on the same inputs each time: for figures that are never quoted."""
         times: Times = {name: [] for name in self._sides}
         for _ in range(rounds):
+            if new_inputs:
+                self._feed.refresh()
             for name in _secret.sample(list(self._sides), len(self._sides)):
                 times[name].append(self._unchecked_batch(name, self._counts[name]))
         return times
@@ -245,6 +252,8 @@ class InterleavedTimer:
     def _blame(self, name: str) -> contextlib.AbstractContextManager[Any]:
         if name == KERNEL:
             return on_inputs(f"a timed batch of new inputs ({self._workload.label})")
+        if name == PARENT:
+            return as_parent_fault()
         return (
             as_machine_fault(f"The kernel of {BASELINE_NAMES[name]} failed.") if name == EXPERT else as_machine_fault()
         )

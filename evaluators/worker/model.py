@@ -26,6 +26,8 @@ from ...tasks.draws import copied, is_dense, is_real
 from ...tasks.task import Task
 from ..backends.device import Device
 from ..protocol.messages import CreateModel
+from ..protocol.profiles import CallProfile
+from . import profiler
 
 ATTENTION_BACKENDS = (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION)
 ATTENTION_LEAD = 1.05  # Over PyTorch's own choice.
@@ -147,6 +149,13 @@ class Baseline(Model):
         self.forward = self._wrapped(self._module)
         with self._attention():
             self.forward(*self._task.inputs())
+
+    def profile(self, inputs: list[Any]) -> CallProfile:
+        call = functools.partial(self.forward, *inputs)
+        with self._attention():
+            seconds = profiler.call_seconds(call, self._device)
+            times = profiler.compiled_kernel_times if self._compile_mode else profiler.operator_times
+            return CallProfile(seconds, times(call, self._device, profiler.repeats(seconds)))
 
     def _loop(self, count: int, keep: set[int]) -> list[Any]:
         with self._attention():

@@ -19,6 +19,11 @@ _FILLED = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", 
 _FREE = {"_unsafe_view", "_local_scalar_dense", "scalar_tensor", "lift_fresh", "lift_fresh_copy"}
 
 
+def does_work(operator: Any) -> bool:
+    """Whether it reads or writes a tensor's elements."""
+    return not operator.is_view and operator.overloadpacket.__name__ not in _UNWRITTEN | _FREE
+
+
 class OperatorLog(DispatchMode):
     """Lists the operators that compute or copy."""
 
@@ -27,7 +32,7 @@ class OperatorLog(DispatchMode):
         self.operators: list[str] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        if (name := func.overloadpacket.__name__) not in _UNWRITTEN | _FILLED | _FREE and not func.is_view:
+        if does_work(func) and (name := func.overloadpacket.__name__) not in _FILLED:
             self.operators.append(name)
         return func(*args, **(kwargs or {}))
 
@@ -68,7 +73,7 @@ class SkipLargeOperators(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
-        if func.is_view or func.overloadpacket.__name__ in _UNWRITTEN | _FREE:
+        if not does_work(func):
             return func(*args, **kwargs)
         with contextlib.suppress(RuntimeError):  # The shapes of its results depend on values.
             meta_args, meta_kwargs = tree_map_only(Tensor, lambda x: _like(x, "meta"), (args, kwargs))

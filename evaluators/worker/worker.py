@@ -3,6 +3,7 @@
 import ast
 import collections
 import contextlib
+import functools
 import importlib
 import itertools
 import math
@@ -26,12 +27,14 @@ from ...runtime.outputs import OutputLayout
 from ...tasks.draws import tensors_in
 from ...tasks.modules import describe_error, run_module
 from ..backends import load_backend
-from ..backends.interface import DeviceRequired, WorkerContext
+from ..backends.interface import Backend, DeviceRequired, Disassembler, Sampler, WorkerContext
 from ..isolation.channel import Channel
 from ..isolation.sandbox import Policy, confining
 from ..protocol import messages as m
 from ..protocol.jobs import Unit
+from ..protocol.profiles import CallProfile, Disassembly
 from ..protocol.tensors import ArenaTensor
+from . import profiler
 from .model import Baseline, Model, drop_in
 from .probe import MemoryGuard, OperatorLog, SkipLargeOperators
 from .results import ResultCopier, describe
@@ -52,7 +55,9 @@ def serve(connection: socket.socket, scratch: Path) -> None:
             if worker:
                 result = worker.handle(request)
             elif isinstance(request, m.Compile):
-                result = _compile(request, scratch)
+                result = _confined_backend(request, scratch).build(request.unit, scratch)
+            elif isinstance(request, m.Disassemble):
+                result = _disassemble(request, scratch)
             else:
                 is_trusted = isinstance(request, m.StartTrusted)
                 worker, result = (
@@ -142,6 +147,8 @@ class TrustedWorker(Worker):
                 for model in self._models.values():
                     model.compile(mode)
                 self._device.release_memory()
+            case m.ProfileCall(model, arguments):
+                return self._synchronized(self._models[model].profile(self._views(arguments)))
             case m.MeasurePeaks(dtype):
                 return self._device.measure_peaks(dtype)
             case m.BuildRuntime(build_folder):
@@ -191,6 +198,8 @@ class CandidateWorker(Worker):
                 return self._checked_call(request)
             case m.TraceCall():
                 return self._trace_call(request)
+            case m.ProfileCall():
+                return self._synchronized(self._profile_call(request))
             case m.DryRunCall():
                 return self._dry_run(request)
             case m.CallUnderProfiler(model, arguments):
@@ -238,6 +247,23 @@ class CandidateWorker(Worker):
             shares.append(sum(launch.seconds for launch in self._context.launches) / total)
         return m.Trace(self._context.units, self._context.launches, log.operators, statistics.median(shares))
 
+    def _profile_call(self, request: m.ProfileCall) -> CallProfile:
+        """The time of a call, its operators, its launches and its samples each come from calls of their own."""
+        call = functools.partial(self._models[request.model].forward, *self._views(request.arguments))
+        seconds, context, traces = profiler.call_seconds(call, self._device), self._context, []
+        context.is_profiling = True
+        try:
+            for _ in range(repeats := profiler.repeats(seconds)):
+                with self._tracing():
+                    call()
+                traces.append(context.launches)
+            with self._tracing():  # So that an extension's own operators are not counted twice.
+                operators = profiler.operator_times(call, self._device, repeats)
+        finally:
+            context.is_profiling = False
+        samples = self._backend.sample(call, profiler.SAMPLED_SECONDS) if isinstance(self._backend, Sampler) else []
+        return CallProfile(seconds, operators, context.units, profiler.median_launches(traces), samples)
+
     def _dry_run(self, request: m.DryRunCall) -> m.DryRunResult:
         """Launches are built but not run, so what they should write is garbage."""
         model, inputs, result, stopped_early = self._models[request.model], self._views(request.arguments), None, ""
@@ -273,14 +299,20 @@ class CandidateWorker(Worker):
         return self._channel.receive()
 
 
-def _compile(request: m.Compile, scratch: Path) -> m.Compiled:
-    """No candidate's Python has run in this process, so the binary is the source's."""
+def _confined_backend(request: m.Compile | m.Disassemble, scratch: Path) -> Backend:
+    """No candidate's Python has run in this process, so a binary that it builds is the source's."""
     os.sched_setaffinity(0, request.cores)
     backend = load_backend(request.target)
     _move_home(scratch)
     with confining(Policy(request.readable, [scratch], may_spawn=True)):
         pass
-    return backend.build(request.unit, scratch)
+    return backend
+
+
+def _disassemble(request: m.Disassemble, scratch: Path) -> Disassembly:
+    backend = _confined_backend(request, scratch)
+    assert isinstance(backend, Disassembler)
+    return backend.disassemble(request.unit, request.code, request.addresses, scratch)
 
 
 def _import_packages(sources: list[str]) -> None:

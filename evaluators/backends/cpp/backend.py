@@ -17,13 +17,15 @@ from ....conf import UsageError
 from ....runtime import compiler, library
 from ...protocol.jobs import Unit
 from ...protocol.messages import Compiled, Launch, Role
+from ...protocol.profiles import Disassembly, Sample
 from ...protocol.results import Kind
 from ...protocol.target import Target
 from .. import extension
 from ..device import Device
 from ..interface import Backend, Description, Facts, WorkerContext
+from . import disassembly, sampler
 from .device import CpuDevice
-from .machine_code import Traits, read_traits
+from .machine_code import Traits, objdump, read_traits
 
 BUILD_MEMORY = 4 << 30
 BUILD_SECONDS = 120
@@ -34,7 +36,8 @@ class CppBackend(Backend):
     is_jit: ClassVar[bool] = False
 
     def __init__(self, target: Target) -> None:
-        self._functions: dict[Any, tuple[int, str]] = {}  # In a candidate's process: each one's unit and name.
+        self._functions: dict[Any, tuple[int, str]] = {}  # In a candidate's process: each one's unit and name,
+        self._binaries: dict[Path, int] = {}  # and the unit of each library that is loaded.
 
     def toolchain(self) -> str:
         try:
@@ -82,20 +85,23 @@ class CppBackend(Backend):
     def build(self, unit: Unit, scratch: Path) -> Compiled:
         if extension.is_extension(unit):  # Its own loops cannot be told from those of PyTorch's headers.
             return Compiled(extension.build(unit, scratch, None)[0].name, {})
-        resource.setrlimit(resource.RLIMIT_CPU, (BUILD_SECONDS, BUILD_SECONDS))
-        in_use = int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
-        resource.setrlimit(resource.RLIMIT_AS, (in_use + BUILD_MEMORY, in_use + BUILD_MEMORY))
+        _limit_compiler()
         binary = compiler.compile_in(scratch, parse_unit(unit))
-        command = ["objdump", "--disassemble", "--section=.text", "--no-show-raw-insn", binary]
-        listing = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stdout
-        return Compiled(binary.name, {name: asdict(traits) for name, traits in read_traits(listing).items()})
+        return Compiled(binary.name, {name: asdict(traits) for name, traits in read_traits(objdump(binary)).items()})
+
+    def disassemble(self, unit: Unit, code: bytes, addresses: Sequence[int], scratch: Path) -> Disassembly:
+        _limit_compiler()
+        return disassembly.disassemble(parse_unit(unit), code, addresses, scratch)
+
+    def sample(self, call: Callable[[], object], seconds: float) -> list[Sample]:
+        return sampler.sample(call, seconds, dict(self._binaries)) if self._binaries else []
 
     def device(self, role: Role) -> Device:
         return CpuDevice()
 
     def attach(self, context: WorkerContext) -> None:
         """Puts its own Library in the runtime's place. Launches stay direct calls, so timing them costs nothing."""
-        functions = self._functions
+        functions, binaries = self._functions, self._binaries
 
         class Library(library.Library):
             def __init__(self, unit: compiler.Unit) -> None:
@@ -103,7 +109,9 @@ class CppBackend(Backend):
                 self._number = context.declare([unit.source, unit.defines])
 
             def _binary(self) -> Path:
-                return Path(context.request_build(context.units[self._number]))
+                binary = Path(context.request_build(context.units[self._number]))
+                binaries[binary] = self._number
+                return binary
 
             def _bind(self, name: str) -> Callable[..., Any]:
                 function = super()._bind(name)
@@ -141,6 +149,12 @@ def compiler_files() -> list[Path]:
     prefixes = {path.parent.parent for program in programs for path in (program, program.resolve())}
     patterns = ("bin", "include", "lib*", "*-linux-gnu")
     return programs + [folder for prefix in prefixes for pattern in patterns for folder in prefix.glob(pattern)]
+
+
+def _limit_compiler() -> None:
+    resource.setrlimit(resource.RLIMIT_CPU, (BUILD_SECONDS, BUILD_SECONDS))
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + BUILD_MEMORY, in_use + BUILD_MEMORY))
 
 
 def _flags() -> list[str]:

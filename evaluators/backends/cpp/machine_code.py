@@ -1,8 +1,10 @@
 """Reading a kernel's behaviour from its x86-64 or AArch64 disassembly, where names and comments have no say."""
 
 import re
+import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 TILE_ACCUMULATORS = 6
 
@@ -38,10 +40,25 @@ class Instruction:
     name: str
     operands: str
 
+    @property
+    def branch_target(self) -> int | None:
+        match = _REFERENCE.search(self.operands.partition("# ")[0]) if _BRANCH.fullmatch(self.name) else None
+        return int(match[1], 16) if match else None
+
+    @property
+    def is_scalar_arithmetic(self) -> bool:
+        """On x86-64."""
+        return bool(_SCALAR.fullmatch(self.name))
+
+
+def objdump(binary: Path) -> str:
+    command = ["objdump", "--disassemble", "--section=.text", "--no-show-raw-insn", binary]
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stdout
+
 
 def read_traits(listing: str) -> dict[str, Traits]:
-    """The traits of each function in the output of `objdump --disassemble --no-show-raw-insn`."""
-    functions = _parse(listing)
+    """The traits of each function in the output of `objdump`."""
+    functions = parse_listing(listing)
     used = {
         name: {match[2] for insn in code for match in _REFERENCE.finditer(insn.operands)}
         for name, code in functions.items()
@@ -60,7 +77,7 @@ def read_traits(listing: str) -> dict[str, Traits]:
     return traits
 
 
-def _parse(listing: str) -> dict[str, list[Instruction]]:
+def parse_listing(listing: str) -> dict[str, list[Instruction]]:
     functions: dict[str, list[Instruction]] = {}
     code: list[Instruction] = []
     for line in listing.splitlines():
@@ -95,10 +112,8 @@ def _loops(code: list[Instruction]) -> Iterator[list[Instruction]]:
     """The instructions between each backward branch and its target."""
     positions = {insn.address: i for i, insn in enumerate(code)}
     for i, insn in enumerate(code):
-        if _BRANCH.fullmatch(insn.name) and (match := _REFERENCE.search(insn.operands)):
-            target = positions.get(int(match[1], 16), i)
-            if target < i:
-                yield code[target : i + 1]
+        if (address := insn.branch_target) is not None and (target := positions.get(address, i)) < i:
+            yield code[target : i + 1]
 
 
 def _encloses(outer: list[Instruction], inner: list[Instruction]) -> bool:

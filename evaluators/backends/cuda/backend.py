@@ -11,11 +11,13 @@ from ....runtime import compiler, nvrtc
 from ...protocol.errors import Refusal
 from ...protocol.jobs import Unit
 from ...protocol.messages import Compiled, Role
+from ...protocol.profiles import Disassembly
 from ...protocol.results import Kind
 from ...protocol.target import Target
 from .. import extension
 from ..cpp.backend import compiler_files, parse_unit
 from ..device import Device
+from ..gpu import sass
 from ..gpu.device import CudaDevice
 from ..gpu.fake_device import FakeCudaDevice
 from ..gpu.kernel_info import KernelInfo, read_ptx
@@ -78,6 +80,13 @@ class CudaBackend(Backend):
         compiled = nvrtc.compile_unit(self._parsed(unit))
         (scratch / "kernel.cuda").write_bytes(compiled.binary)
         return Compiled("kernel.cuda", read_ptx(compiled.ptx, compiled.log))
+
+    def disassemble(self, unit: Unit, code: bytes, addresses: Sequence[int], scratch: Path) -> Disassembly:
+        """Triton's binaries have line information. Those of `cuda()` are compiled again for it."""
+        if unit is None:
+            return Disassembly(sass.disassemble(code, scratch))
+        parsed = self._parsed(unit)
+        return Disassembly(sass.disassemble(nvrtc.cubin_with_lines(parsed), scratch), parsed.source)
 
     def device(self, role: Role) -> Device:
         return CudaDevice(self._gpu) if self._gpu and role == "run" else FakeCudaDevice(self._arch)

@@ -2,14 +2,11 @@
 
 import functools
 import math
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ....runtime import cuda_library
 from ...protocol.messages import Launch
-from ..device import Device
 from ..interface import DeviceRequired, WorkerContext
 
 
@@ -28,17 +25,9 @@ def attach(context: WorkerContext) -> None:
             if context.role == "interpret":
                 raise DeviceRequired("CUDA kernels cannot run without a GPU")
             real = functools.partial(super().launch, name, grid, block, shared, values)
-            seconds = timed(context.device, real)[1] if context.role == "run" else 0.0
+            seconds = context.timed(real)[1] if context.role == "run" else 0.0
             if context.is_tracing:
                 shape = {"grid": list(map(int, grid)), "threads": int(math.prod(block)), "dynamic_shared": int(shared)}
                 context.launches.append(Launch(self._number, name, seconds, shape))
 
     cuda_library.Library = Library
-
-
-def timed(device: Device, call: Callable[[], Any]) -> tuple[Any, float]:
-    device.synchronize()
-    started = time.perf_counter()
-    result = call()
-    device.synchronize()
-    return result, time.perf_counter() - started

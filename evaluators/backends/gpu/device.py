@@ -71,6 +71,16 @@ class CudaDevice(Device):
     def delay_stream(self) -> None:
         torch.cuda._sleep(DELAY_CYCLES)
 
+    def timed(self, call: Callable[[], T]) -> tuple[T, float]:
+        """Behind a delay, so that the launch is queued before the first event passes, and Python's time is left out."""
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(DELAY_CYCLES // 10)
+        start.record(torch.cuda.current_stream())
+        result = call()
+        end.record(torch.cuda.current_stream())
+        self.synchronize()
+        return result, start.elapsed_time(end) / 1000
+
     def flush_cache(self) -> None:
         torch.zeros(2 * self.cache_bytes, dtype=torch.uint8, device="cuda")
 

@@ -16,7 +16,6 @@ import torch
 from ....runtime.compiler import BuildError
 from ...protocol.messages import Launch
 from ...protocol.target import Architecture
-from ..cuda.launches import timed
 from ..gpu import kernel_info
 from ..interface import WorkerContext
 from .interpreter import patch_interpreter
@@ -52,9 +51,9 @@ def tracing(context: WorkerContext) -> Generator[None]:
     from triton.runtime.jit import JITFunction
 
     def run(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        kernel, seconds = timed(context.device, lambda: real(function, *args, grid=grid, warmup=warmup, **kwargs))
+        kernel, seconds = context.timed(lambda: real(function, *args, grid=grid, warmup=warmup, **kwargs))
         if context.is_tracing and not warmup:
-            context.launches.append(_launch(kernel, _grid(function, grid, args, kwargs), seconds))
+            context.launches.append(_launch(context, kernel, _grid(function, grid, args, kwargs), seconds))
         return kernel
 
     real = JITFunction.run
@@ -75,7 +74,7 @@ def _building_only(real: Any, context: WorkerContext, arch: Architecture) -> Any
         except RuntimeError as error:  # A pass of the compiler failed.
             raise error if isinstance(error, TritonError) else BuildError(str(error)) from None
         if context.is_tracing and not warmup:
-            context.launches.append(_launch(kernel, _grid(function, grid, args, kwargs), 0.0))
+            context.launches.append(_launch(context, kernel, _grid(function, grid, args, kwargs), 0.0))
         elif kernel.metadata.shared > arch.shared:  # The autotuner is trying settings, and passes over such a one.
             raise OutOfResources(kernel.metadata.shared, arch.shared, "shared memory")
         return kernel
@@ -90,10 +89,16 @@ def _grid(function: Any, grid: Any, args: tuple, kwargs: dict[str, Any]) -> list
     return list(map(int, sizes))
 
 
-def _launch(kernel: Any, grid: list[int], seconds: float) -> Launch:
+def _launch(context: WorkerContext, kernel: Any, grid: list[int], seconds: float) -> Launch:
     meta = kernel.metadata
     shape = {"grid": grid, "threads": meta.num_warps * meta.target.warp_size, "dynamic_shared": meta.shared}
-    return Launch(None, kernel.name, seconds, _facts(kernel) | shape)
+    file = os.path.relpath(cubin, context.build_folder) if (cubin := _cubin(kernel)) else ""
+    return Launch(None, kernel.name, seconds, _facts(kernel) | shape, file)
+
+
+def _cubin(kernel: Any) -> str:
+    """Its path. A kernel for AMD has none."""
+    return next((path for name, path in kernel.metadata_group.items() if name.endswith(".cubin")), "")
 
 
 @functools.cache
@@ -102,8 +107,7 @@ def _facts(kernel: Any) -> dict[str, Any]:
 
     if "amdgcn" in kernel.asm:
         return kernel_info.read_amdgcn(kernel.asm["amdgcn"])
-    cubin = next(path for name, path in kernel.metadata_group.items() if name.endswith(".cubin"))
-    usage = subprocess.run([knobs.nvidia.cuobjdump.path, "-res-usage", cubin], capture_output=True, text=True)
+    usage = subprocess.run([knobs.nvidia.cuobjdump.path, "-res-usage", _cubin(kernel)], capture_output=True, text=True)
     return kernel_info.read_cubin(kernel.asm["ptx"], usage.stdout)
 
 
