@@ -65,7 +65,7 @@ def compile_unit(unit: Unit) -> Compiled:
 def cubin_with_lines(unit: Unit) -> bytes:
     """With the source line of each instruction, for a disassembler. Raises BuildError."""
     arch, options = _options(unit)
-    return _run(unit.source, [*options, _FOR + arch, "--generate-line-info"])[1]
+    return _run(unit.source, [*options, _FOR + arch, "--generate-line-info"])[1] + b"\0"  # CuPy cuts it off.
 
 
 def use(api: Any) -> None:

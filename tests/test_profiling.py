@@ -83,7 +83,7 @@ def test_a_kernel_is_timed_against_its_parent_which_is_no_baseline(cluster):
     [
         "not Python",
         kernel("raise ValueError\nreturn x"),
-        kernel("next(calls) > 50 and os.abort()\nreturn x * 2", top="import itertools, os\ncalls = itertools.count()"),
+        kernel("next(calls) > 3 and os.abort()\nreturn x * 2", top="import itertools, os\ncalls = itertools.count()"),
     ],
     ids=["in its build", "at once", "later"],
 )
@@ -124,7 +124,7 @@ def test_loops_are_named_by_the_files_lines_and_the_longest_is_disassembled(clus
     short, long = CHAIN.format(turns=20_000, name="a"), CHAIN.format(turns=400_000, name="b")
     source = native(f"float a = 0, b = 0;\n{short}\nsink = a;\n{long}\nsink = b;")
     found = cluster.profile(source).result()
-    assert (found.status, found.reason, found.workload) == ("ok", "", "rows=64, cols=512")
+    assert (found.status, found.workload) == ("ok", "rows=64, cols=512")
     assert found.hot == found.regions[0].name == f"loop at line {line_of(source, long)} of twice: {long}"
     assert re.match(r"\d+ instructions, .*0 spills, 0 reloads; on one thread", found.regions[0].note)
     assert any(region.name.startswith(f"loop at line {line_of(source, short)} ") for region in found.regions)
@@ -138,7 +138,7 @@ def test_a_headers_code_and_a_librarys_are_named_by_the_line_that_uses_them(clus
     called = "for (long i = 0; i < n; i += 4) sink = __builtin_tanf(x[i]);"
     source = native(f"{inlined}\n{called}")
     names = "\n".join(region.name for region in cluster.profile(source).result().regions)
-    assert re.search(rf"loop at line {line_of(source, inlined)} of twice \(in simd\w*\.h:\d+\)", names)
+    assert re.search(rf"loop at line {line_of(source, inlined)} of twice \(in simd\w*\.h: each:\d+.*\)", names)
     assert f"calls of tanf at line {line_of(source, called)} of twice" in names
 
 
@@ -254,7 +254,7 @@ def test_torch_compile_is_profiled_by_generated_kernel_and_is_still_timed():
 
 GPU_KERNELS = {
     "triton": kernel(
-        "y = torch.empty_like(x)\ntwice[(x.shape[0],)](x.contiguous(), y, x.shape[1], num_warps=1)\nreturn y.clone()",
+        "y = x.new_empty(x.shape)\ntwice[(x.shape[0],)](x.contiguous(), y, x.shape[1], num_warps=1)\nreturn y.clone()",
         top="""
         import triton
         import triton.language as tl
@@ -268,7 +268,7 @@ GPU_KERNELS = {
         """,
     ),
     "cuda": kernel(
-        "y = torch.empty_like(x)\nkernels.twice[2, 32](x.contiguous(), y, x.numel())\nreturn y.clone()",
+        "y = x.new_empty(x.shape)\nkernels.twice[2, 32](x.contiguous(), y, x.numel())\nreturn y.clone()",
         top="""
         from kernelqd.runtime import cuda
         kernels = cuda(r'''

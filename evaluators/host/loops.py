@@ -2,12 +2,14 @@
 
 import collections
 import difflib
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..protocol.profiles import RELOAD, SPILL, Instruction, SourceLine
 
 MOST_LISTED = 116  # Instructions.
+MOST_HEADER_CALLS = 3  # In a loop's name.
 MOST_MATCHED = 4000  # Lines of source.
 QUOTED, SHOWN = 70, 100  # Characters of a source line, and of an instruction.
 
@@ -19,7 +21,7 @@ class Loop:
     instructions: list[Instruction]
     depth: int
     has_inner_loops: bool
-    lines: tuple[SourceLine, ...]  # Of the branch that repeats it, or of the function's start.
+    lines: tuple[SourceLine, ...]  # Of its `for`, or of the function's start.
 
     @property
     def mix(self) -> str:
@@ -51,16 +53,24 @@ def find_loops(function: Sequence[Instruction]) -> list[Loop]:
             entered = {a for a in part if any(b not in part for b in predecessors[a])}
             waiting.append((part, entered or {min(part)}, depth + 1))
         if own := [code[address] for address in sorted(members.difference(*inner))]:
-            loops.append(Loop(own, depth, bool(inner), _telling_instruction(own, members, depth).lines))
+            lines = _lines_of_loop(own, {address: code[address] for address in members}) if depth else own[0].lines
+            loops.append(Loop(own, depth, bool(inner), lines))
     return loops
 
 
-def _telling_instruction(own: Sequence[Instruction], members: set[int], depth: int) -> Instruction:
-    """A loop's exit test stands on the line of its `for`. Of several, the last and least inlined is likeliest."""
-    if not depth:
-        return own[0]
-    exits = [insn for insn in own if not members.issuperset(insn.successors)]
-    return min(reversed(exits or own), key=lambda insn: (not insn.lines, len(insn.lines)))
+def _lines_of_loop(own: Sequence[Instruction], members: Mapping[int, Instruction]) -> tuple[SourceLine, ...]:
+    """Those of its exit test, which stands on the line of its `for`.
+
+    That of an OpenMP loop can have the lines of whatever was inlined before it. The loop's first line then stands in.
+    """
+    branches = [insn.lines for insn in members.values() if len(insn.successors) > 1 and insn.lines]
+    callers = list(itertools.takewhile(lambda same: len(set(same)) == 1, zip(*map(reversed, branches), strict=False)))
+    exits = [insn.lines for insn in own if insn.lines and not all(address in members for address in insn.successors)]
+    if tests := [lines for lines in exits if len(lines) <= len(callers) + 1]:
+        return min(reversed(tests), key=len)
+    shared = tuple(same[0] for same in reversed(callers))
+    inside = [lines[-len(shared) - 1 :] for lines in (*branches, *(insn.lines for insn in own)) if lines]
+    return min((lines for lines in inside if lines[1:] == shared), key=lambda lines: lines[0].number, default=shared)
 
 
 class SourceMap:
@@ -84,7 +94,7 @@ class SourceMap:
     def place(self, lines: Sequence[SourceLine]) -> str:
         """Such as "line 73 of block (from line 110): for (...) {". `lines` go from the innermost on."""
         own = list({line.number: line for line in lines if not line.header}.values())
-        inside = f"in {lines[0].header}:{lines[0].number}" if lines and lines[0].header else ""
+        inside = _header_path(list(itertools.takewhile(lambda line: line.header, lines)))
         if not own:
             return inside.removeprefix("in ") or "an unknown line"
         function = next((f" of {line.function}" for line in own if line.function), "")
@@ -121,6 +131,16 @@ class SourceMap:
 def likely_hottest(loops: Sequence[Loop]) -> Loop:
     """With no samples: each level of nesting is taken to repeat eight times."""
     return max(loops, key=lambda loop: 8**loop.depth * sum(map(_static_weight, loop.instructions)))
+
+
+def _header_path(lines: Sequence[SourceLine]) -> str:
+    """Such as "in simd_product.h: attend:226 > tiles:65". It tells the phases of one call of a header apart."""
+    if not lines:
+        return ""
+    path = [*reversed(lines[1:][-MOST_HEADER_CALLS:]), lines[0]]
+    named = {line.function: line for line in path if line.function or line is lines[0]}  # One line for each.
+    steps = [f"{function}:{line.number}".lstrip(":") for function, line in named.items()]
+    return f"in {path[0].header}: {' > '.join(steps)}"
 
 
 def _static_weight(insn: Instruction) -> float:

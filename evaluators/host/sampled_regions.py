@@ -79,7 +79,7 @@ def sampled_regions(samples: Iterable[Sample], binaries: Mapping[int, Binary]) -
         elif not frames or (frames[0][0].lines and frames[0][0].lines[0].header == "bind.h"):
             continue
         elif is_own:
-            callers = [line for insn, _ in frames[1:] for line in insn.lines if not line.header]
+            callers = [line for insn, _ in frames[1:] for line in insn.lines]
             name = binary.source.loop_name(frames[0][1], callers)
         elif sample.place == "openmp" and re.search("barrier|_end$", callee):
             name, remark = f"OpenMP: threads that wait at the barrier of {binary.source.place(lines)}", "uneven work"

@@ -50,7 +50,8 @@ class Instruction:
     text: str
     successors: tuple[int, ...]  # The addresses in its function that can come next.
     tags: tuple[str, ...]  # What it is, in singular nouns: "FMA", "load".
-    lines: tuple[SourceLine, ...]  # Where it is from, and then the author's lines that this was inlined at.
+    # Its own line, and then those that this was inlined at. Only branches and calls need the headers' among these.
+    lines: tuple[SourceLine, ...]
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class OperatorTimer(DispatchMode):
 
 
 def call_seconds(call: Call, device: Device) -> float:
-    """The median over a few batches. The first ones warm it up."""
+    """The least over a few batches, since noise would pass for overhead. The first ones warm it up."""
     times, count = list[float](), 1
     while len(times) < 2 or (len(times) < BATCHES + 2 and times[-1] < BATCHES * BATCH_SECONDS):
         device.synchronize()
@@ -58,7 +58,7 @@ def call_seconds(call: Call, device: Device) -> float:
         device.synchronize()
         times.append((time.perf_counter() - started) / count)
         count = math.ceil(BATCH_SECONDS / times[-1])
-    return statistics.median(times[2:] or times[1:])
+    return min(times[1:])
 
 
 def repeats(seconds: float) -> int:

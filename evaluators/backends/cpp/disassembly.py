@@ -1,5 +1,6 @@
 """A library's machine code for a profile: what each instruction is, and which source line it came from."""
 
+import functools
 import re
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -61,7 +62,10 @@ def _annotated(body: list[machine_code.Instruction], lines: dict[int, tuple[Sour
         if "call" not in tags:  # The others' symbols only repeat the function's mangled name.
             operands = re.sub(r" <.*>", "", operands)
         within = tuple(address for address in successors if address is not None and address in own)
-        yield Instruction(insn.address, f"{insn.name} {operands}".strip(), within, tuple(tags), lines[insn.address])
+        origin = lines[insn.address]
+        if "call" not in tags and insn.branch_target is None:
+            origin = tuple(line for depth, line in enumerate(origin) if not (depth and line.header))
+        yield Instruction(insn.address, f"{insn.name} {operands}".strip(), within, tuple(tags), origin)
 
 
 def _source_lines(binary: Path, addresses: Sequence[int], last_line: int) -> dict[int, tuple[SourceLine, ...]]:
@@ -75,12 +79,12 @@ def _source_lines(binary: Path, addresses: Sequence[int], last_line: int) -> dic
         lines = []
         for function, file, number in frames:
             header = file if file != "kernel.cpp" else "bind.h" if int(number) > last_line else ""
-            if not (lines and header):
-                lines.append(SourceLine(header, int(number), _short_name(function)))
+            lines.append(SourceLine(header, int(number), _short_name(function)))
         found[int(address, 16)] = tuple(lines)
     return found
 
 
+@functools.cache
 def _short_name(function: str) -> str:
     """Without its result, scope, parameters and suffixes. A lambda has that of its function, if that is known."""
     while (shorter := _BRACKETS.sub("", function)) != function:
