@@ -51,5 +51,5 @@ class Episodes:
 
 
 def _from_row(row: dict[str, Any]) -> Episode:
-    numbers = {name: tuple(parsed(row[name])) for name in ("candidates", "turns")}
+    numbers: dict[str, Any] = {name: tuple(parsed(row[name])) for name in ("candidates", "turns")}
     return Episode(**row | numbers | {"about": parsed(row["about"])})

@@ -82,5 +82,6 @@ class Transcript:
 
 
 def _from_row(row: dict[str, Any]) -> Call:
-    values = {"about": parsed(row["about"]), "message": row["message"] and parsed(row["message"])}
-    return Call(**row | values | {"is_cut": bool(row["is_cut"])})
+    values: dict[str, Any] = {"about": parsed(row["about"]), "message": row["message"] and parsed(row["message"])}
+    values["is_cut"] = bool(row["is_cut"])
+    return Call(**row | values)

@@ -36,6 +36,7 @@ def test_it_opens_whole(run, version, cli):
     assert summary["best"]["speedup"]["eager"] == pytest.approx(speedup, abs=0.01)
     shown = {part: cli("inspect", run, part, "--json").json for part in PARTS}
     assert [len(shown[part]) for part in ("candidates", "plan", "prompts")] == [candidates, 7, 1]
+    assert [len(episode["tool_calls"]) for episode in shown["episodes"]] == [2] * (version > 1)
     replies = [cli("inspect", run, number, "--json").json["call"] for number in range(1, 5)]
     assert any(each and "PyTorch's own call" in each["reply"] for each in replies)
     assert cli("report", run).status == 0

@@ -1472,3 +1472,10 @@ CREATE INDEX "idx_settings_family"
     ON "settings" ("family");
 COMMIT;
 ALTER TABLE "calls" ADD COLUMN "cached_tokens" INTEGER;
+ALTER TABLE "calls" ADD COLUMN "message" TEXT;
+CREATE TABLE "episodes" ("id" INTEGER PRIMARY KEY, "base" INTEGER, "charged" INTEGER, "mutator" TEXT, "about" TEXT, "summary" TEXT, "candidates" TEXT, "turns" TEXT, "ending" TEXT, "report" TEXT, "source" TEXT);
+INSERT INTO "episodes" VALUES(1,NULL,0,'mcp','{"session": "a"}','','[]','[]','nothing is left to gain','Nothing to add.','');
+CREATE TABLE "tool_calls" ("id" INTEGER PRIMARY KEY, "episode" INTEGER REFERENCES "episodes"("id"), "turn" INTEGER, "candidate" INTEGER, "is_error" INTEGER, "key" TEXT, "name" TEXT, "arguments" TEXT, "result" TEXT);
+INSERT INTO "tool_calls" VALUES(1,1,NULL,NULL,1,'b','time_kernel','{}','Error: The working file is empty.');
+INSERT INTO "tool_calls" VALUES(2,1,NULL,NULL,0,'c','finish','{"report": "Nothing to add."}','The episode has ended.');
+CREATE INDEX "idx_tool_calls_episode" ON "tool_calls" ("episode");
