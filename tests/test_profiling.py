@@ -5,6 +5,7 @@ import json
 import math
 import re
 from dataclasses import asdict, replace
+from types import SimpleNamespace
 
 import pytest
 from helpers import kernel, spec, task_text
@@ -14,9 +15,12 @@ from kernelqd.evaluators.backends import load_backend
 from kernelqd.evaluators.cluster import open_cluster
 from kernelqd.evaluators.host import breakdown
 from kernelqd.evaluators.host.loops import SourceMap, find_loops
-from kernelqd.evaluators.protocol.profiles import Instruction, SourceLine
+from kernelqd.evaluators.protocol.errors import Refusal
+from kernelqd.evaluators.protocol.jobs import Launch
+from kernelqd.evaluators.protocol.profiles import CallProfile, Instruction, OperatorTime, Sample, SourceLine
 from kernelqd.evaluators.protocol.target import Target
 from kernelqd.evaluators.timing import rounds
+from kernelqd.tasks.task import Task
 from simulation import SimulatedGpus
 from stand_in import measured
 from test_simulated_gpu import python
@@ -186,16 +190,11 @@ def test_a_kernels_fault_is_its_profiles_status(cluster, source, status):
 
 
 def test_a_profile_has_the_tasks_public_inputs(cluster):
-    from kernelqd.tasks.task import Task
-
     found = cluster.profile(kernel("raise ValueError(x[0, 0].item())\nreturn x")).result()
     assert str(Task(DOUBLE).inputs()[0][0, 0].item()) in found.reason
 
 
-def test_a_workers_report_is_checked_and_cut(cluster):
-    from kernelqd.evaluators.protocol.errors import Refusal
-    from kernelqd.evaluators.protocol.profiles import CallProfile, OperatorTime, Sample
-
+def test_a_workers_report_is_checked_and_cut():
     many = [OperatorTime(f"{number}\ud800" * 500, 0.01, 1) for number in range(100)]
     regions = breakdown.of_kernel(CallProfile(1.0, many), "", {}, None).regions
     assert len(regions) == breakdown.MOST_REGIONS
@@ -207,11 +206,6 @@ def test_a_workers_report_is_checked_and_cut(cluster):
 
 
 def test_a_back_end_without_the_optional_methods_has_the_time_of_each_launch():
-    from types import SimpleNamespace
-
-    from kernelqd.evaluators.protocol.jobs import Launch
-    from kernelqd.evaluators.protocol.profiles import CallProfile
-
     backend = SimpleNamespace(kind="gpu", describe=load_backend(Target()).describe)
     profile = CallProfile(1.0, [], launches=[Launch(None, "f", 0.4, jit_file="f.bin")] * 2)
     found = breakdown.of_kernel(profile, "", {"f.bin": b"code"}, SimpleNamespace(backend=backend))
@@ -227,6 +221,12 @@ def test_a_rare_path_behind_a_loop_belongs_to_it_and_makes_no_loop_of_its_own():
         1: [1, 4],
         2: [2, 3, 7],
     }
+
+
+def test_padding_before_an_inner_loop_is_no_entry_to_the_outer_one():
+    successors = {0: (1,), 1: (4,), 2: (3,), 3: (4,), 4: (3, 5), 5: (1, 6), 6: ()}
+    loops = find_loops([Instruction(address, "", after, (), ()) for address, after in successors.items()])
+    assert [[insn.address for insn in loop.instructions] for loop in loops] == [[0, 2, 6], [1, 5], [3, 4]]
 
 
 def test_lines_are_found_in_a_source_that_python_put_together():

@@ -160,7 +160,7 @@ def _largest(sampled: Sequence[Region], timed: Sequence[Region], seconds: float)
     regions.append(Region(OVERHEAD, max(0.0, seconds - _total(regions)), None))
     regions.sort(key=lambda region: -_total([region]))
     shown = [region for region in regions[: MOST_REGIONS - 1] if _total([region]) >= LEAST_SHARE * seconds]
-    if len(rest := [region for region in regions[len(shown) :] if region.seconds]) > 1:
+    if len(rest := [region for region in regions[len(shown) :] if _total([region]) > 1e-6 * seconds]) > 1:
         rest = [Region(f"{len(rest)} smaller regions", _total(rest), None)]
     regions = sorted([*shown, *rest], key=lambda region: -_total([region]))
     return tuple(replace(region, share=_total([region]) / seconds) for region in regions)

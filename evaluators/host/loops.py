@@ -39,18 +39,18 @@ def find_loops(function: Sequence[Instruction]) -> list[Loop]:
     """
     import networkx as nx
 
+    if not function:
+        return []
     code = {insn.address: insn for insn in function}
-    predecessors = collections.defaultdict[int, list[int]](list)
-    for insn in function:
-        for address in insn.successors:
-            predecessors[address].append(insn.address)
-    loops, waiting = [], [(set(code), set[int](), 0)] if function else []
+    flow = nx.DiGraph({insn.address: insn.successors for insn in function})
+    reachable = nx.descendants(flow, start := function[0].address) | {start}  # Padding before a loop does not enter it.
+    loops, waiting = [], [(set(code), set[int](), 0)]
     while waiting:
         members, entries, depth = waiting.pop()
         graph = nx.DiGraph((a, b) for a in members for b in code[a].successors if b in members and b not in entries)
         inner = [set(part) for part in nx.strongly_connected_components(graph) if len(part) > 1]
         for part in inner:
-            entered = {a for a in part if any(b not in part for b in predecessors[a])}
+            entered = {a for a in part if any(b in reachable and b not in part for b in flow.predecessors(a))}
             waiting.append((part, entered or {min(part)}, depth + 1))
         if own := [code[address] for address in sorted(members.difference(*inner))]:
             lines = _lines_of_loop(own, {address: code[address] for address in members}) if depth else own[0].lines
@@ -140,7 +140,7 @@ def _header_path(lines: Sequence[SourceLine]) -> str:
     path = [*reversed(lines[1:][-MOST_HEADER_CALLS:]), lines[0]]
     named = {line.function: line for line in path if line.function or line is lines[0]}  # One line for each.
     steps = [f"{function}:{line.number}".lstrip(":") for function, line in named.items()]
-    return f"in {path[0].header}: {' > '.join(steps)}"
+    return f"in {path[0].header}:{' ' if path[0].function else ''}{' > '.join(steps)}"
 
 
 def _static_weight(insn: Instruction) -> float:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch._C._profiler import _RecordFunctionFast
 
 from ...tasks.draws import tensors_in
 from ...tasks.modes import DispatchMode
@@ -124,7 +125,7 @@ def _naming_cpp_kernels() -> Generator[None]:
     """Inductor's own `enable_kernel_profile` would compile them again, and not as they are timed."""
 
     def recorded(name: str, kernel: Callable[..., Any], *arguments: Any) -> Any:
-        with torch._C._profiler._RecordFunctionFast(name):
+        with _RecordFunctionFast(name):
             return kernel(*arguments)
 
     with contextlib.ExitStack() as stack:
