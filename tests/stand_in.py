@@ -56,7 +56,7 @@ class StandIn:
             )
         return done(evaluation)
 
-    def profile(self, source):
+    def profile(self, source, workload):
         return done(Breakdown("ok", "", "n=1", (Region("the loop at line 3", 1e-4, 0.9, "2 spills"),), "it", "vaddps"))
 
     def profile_baselines(self):

@@ -105,6 +105,7 @@ def test_the_tools_that_read(episode):
         (("write_kernel", {"source": " "}), "Give the whole Python file"),
         (("read_candidate", {"candidate": 10**30}), "list_elites"),
         (("read_docs", {"name": "../../etc/passwd"}), "There is no page or header"),
+        (("profile_kernel", {"size": 2}), "1 at most"),
         (edit("not there", "x"), "matches nowhere"),
         (("bad name!", "[" * 5000), "There is no tool"),
     ],

@@ -40,7 +40,7 @@ def test_a_path_or_a_command_arrives_as_it_was_typed(text):
 
 def test_a_resume_changes_only_what_it_names():
     first = compose(["task=softmax", "budget.minutes=3", "llm.model=a"])
-    expected = asdict(first) | {"budget": {"evaluations": 7, "minutes": 3, "usd": None, "calls": 300}}
+    expected = asdict(first) | {"budget": {"evaluations": 7, "minutes": 3, "usd": None, "calls": 300, "tokens": None}}
     assert asdict(compose(["budget.evaluations=7"], first)) == expected
 
 

@@ -122,5 +122,5 @@ def test_mcp_starts_a_run_and_joins_it_again_once_it_has_stopped(write, tmp_path
 
     session(tmp_path, talk, "eval.baselines=[eager]")
     assert eventually(lambda: set(descendants()) <= before)
-    outcome = cli("submit", tmp_path / "my run", write("k.py", kernel("x.sort(1, stable=True).values")), "--json")
+    outcome = cli("submit", tmp_path / "my run", write("k.py", kernel("x.sort(dim=1, stable=True).values")), "--json")
     assert (outcome.status, outcome.json["status"], outcome.json["candidate"]) == (0, "ok", 3)

@@ -139,7 +139,7 @@ def test_the_plan_survives_a_resume_exactly(search, cli, monkeypatch):
         outlooks = [pytest.approx(planner._outlook(each, loop._selection.grid.thresholds())) for each in live]
         return dict(planner.plan.strategies), {n: each for n, each in evidence.items() if each[2]}, outlooks
 
-    def stopping(self, go_on=Loop._go_on):
+    def stopping(self, go_on=Loop._choose):
         if self._budget.evaluations >= 9:
             seen.append(state(self))
             raise KeyboardInterrupt
@@ -151,7 +151,7 @@ def test_the_plan_survives_a_resume_exactly(search, cli, monkeypatch):
 
     with FakeLlm(Valley(VALLEY)) as server:
         with monkeypatch.context() as patch:
-            patch.setattr(Loop, "_go_on", stopping)
+            patch.setattr(Loop, "_choose", stopping)
             assert search(server, "budget.evaluations=20", *QUIET, "search.plan_share=1").status == 130
         monkeypatch.setattr(Loop, "search", starting)
         assert cli("resume", search.folder).status == 0

@@ -43,7 +43,7 @@ def test_edits(text, changed):
         (edit("z = 9", "z = 8"), "Edit 1 matches nowhere"),
         (edit("x + 1", "x + 2") + edit("y", "z"), "Edit 2 matches 2 places"),
         (edit("x + 1", "x + 1"), "change nothing"),
-        (edit("", "x"), "nothing in its SEARCH"),
+        (edit("", "x"), "no text to search for"),
         (edit("x + 1", "x + 2") + "<<<<<<< SEARCH\ny", "incomplete"),
         ("I cannot help with that.", "no code block"),
     ],

@@ -137,14 +137,14 @@ class Dispatcher:
             self._events.put(partial(self._enqueue, queued))
         return future
 
-    def profile(self, source: str) -> Future[Breakdown]:
+    def profile(self, source: str, workload: int = 0) -> Future[Breakdown]:
         future = Future[Breakdown]()
 
         def when_built(result: r.BuildResult) -> None:
             if isinstance(built := result.built, Evaluation):
                 future.set_result(Breakdown(built.status, built.reason))
             else:
-                self._enqueue(QueuedRequest(r.ProfileKernel(source, built), future.set_result, future))
+                self._enqueue(QueuedRequest(r.ProfileKernel(source, built, workload), future.set_result, future))
 
         self._events.put(partial(self._enqueue, QueuedRequest(r.Build(source), when_built, future)))
         return future

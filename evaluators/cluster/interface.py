@@ -49,8 +49,8 @@ class Cluster(Protocol):
 
     def sweep(self, sweep: Sweep) -> Future[list[SettingResult]]: ...
 
-    def profile(self, source: str) -> Future[Breakdown]:
-        """Where a kernel file spends its time on the first workload. Its results are not checked."""
+    def profile(self, source: str, workload: int = 0) -> Future[Breakdown]:
+        """Where a kernel file spends its time on one workload: with no device, the first. Its results are not checked."""
         ...
 
     def profile_baselines(self) -> Future[dict[str, Breakdown]]:

@@ -87,6 +87,7 @@ class Measure(Request[Evaluation]):
 class ProfileKernel(Request[Breakdown]):
     source: str
     built: Built
+    workload: int
 
 
 @dataclass(frozen=True)

@@ -50,8 +50,8 @@ class Service:
                 return self._builder.search_space(source)
             case r.Measure(job, built, parent) if self._evaluator:
                 return self._evaluator.measure(job, built, parent)
-            case r.ProfileKernel(source, built) if self._evaluator:
-                return self._evaluator.profile(source, built)
+            case r.ProfileKernel(source, built, workload) if self._evaluator:
+                return self._evaluator.profile(source, built, workload)
             case r.ProfileBaselines() if self._evaluator:
                 return self._evaluator.profile_baselines()
             case r.RunSweep(sweep, builds) if self._evaluator:

@@ -84,9 +84,9 @@ class Evaluator:
         evaluation = self._run_kernel(lambda: self._steps.measure(job, built, parent), Evaluation)
         return replace(self._stamped(evaluation), program=built.program)
 
-    def profile(self, source: str, built: Built) -> Breakdown:
-        """Where a kernel file that has been built spends its time, on the first workload."""
-        return self._run_kernel(lambda: self._steps.profile(source, built), Breakdown)
+    def profile(self, source: str, built: Built, workload: int = 0) -> Breakdown:
+        """Where a kernel file that has been built spends its time."""
+        return self._run_kernel(lambda: self._steps.profile(source, built, workload), Breakdown)
 
     def profile_baselines(self) -> dict[str, Breakdown]:
         """It waits for torch.compile."""

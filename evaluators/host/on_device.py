@@ -95,9 +95,9 @@ class OnDevice:
             else evaluation
         )
 
-    def profile(self, source: str, built: Built) -> Breakdown:
+    def profile(self, source: str, built: Built, workload: int) -> Breakdown:
         """Raises Refusal."""
-        return profiling.profile_kernel(self._testbed, source, built)
+        return profiling.profile_kernel(self._testbed, source, built, workload)
 
     def profile_baselines(self, names: Sequence[str]) -> dict[str, Breakdown]:
         return {name: profiling.profile_baseline(self._testbed, name) for name in names}

@@ -23,9 +23,9 @@ from .testbed import Testbed
 from .workers import WorkerFactory
 
 
-def profile_kernel(testbed: Testbed, source: str, built: Built) -> Breakdown:
+def profile_kernel(testbed: Testbed, source: str, built: Built, workload: int) -> Breakdown:
     """Raises Refusal. The kernel's process has much say in the answer, so its inputs and weights are public."""
-    task = testbed.workloads[0].task
+    task = testbed.workloads[workload].task
     with testbed.build_folder([built]) as folder:
         with testbed.start_candidate(folder) as worker:
             worker.load_kernel(source, task.spec.helpers)

@@ -62,8 +62,8 @@ class WithoutDevice:
         notes = (note,) if behaviour.uses_tf32 and self._tolerance < 1e-3 else ()
         return Evaluation("unmeasured", " ".join(said), behaviour.cell, (), profile, coverage, notes)
 
-    def profile(self, source: str, built: Built) -> Breakdown:
-        """Raises Refusal."""
+    def profile(self, source: str, built: Built, workload: int) -> Breakdown:
+        """Raises Refusal. The dry run was of the first workload, whichever is asked for."""
         self._builder.install(built)
         return profiling.profile_dry_run(self._builder.workers, self._own.label, source, built)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...archive import Candidate, Episode, Proposal, Store, ToolCall
+from ...archive.plan import NOISE
 from ...conf import LlmConfig, UsageError, nearest
 from ...evaluators import Job
 from ...evaluators.cluster import Cluster
@@ -88,9 +89,8 @@ class Toolbox:
                 return (yield from self._time(running))
             case t.SweepKernel():
                 return (yield from self._sweep(running))
-            case t.ProfileKernel(machine_code=with_code, candidate=number):
-                source = self._working_file(episode) if number is None else self._shown(number).source
-                return self._text.profiled((yield self._evaluations.watch(self._cluster.profile(source))), with_code)
+            case t.ProfileKernel():
+                return (yield from self._profile(episode, tool))
             case t.ProfileBaselines():
                 self._baseline_profile = self._baseline_profile or self._cluster.profile_baselines()
                 return self._text.baselines((yield self._evaluations.watch(self._baseline_profile)))
@@ -189,10 +189,17 @@ class Toolbox:
         assert best.evaluation
         text = self._text.evaluated(best, self._best() or best).strip()
         paired = best.evaluation.over_parent
-        if (paired.median if paired else best.fitness / parent.fitness) <= 1:
+        if (paired.median if paired else best.fitness / parent.fitness) <= 1 + NOISE:
             return f"{text}\nThe working file keeps its PARAMS."
         self._episodes.update(episode.id, source=self._store.source(best.id), base=best.id)
         return f"{text}\nThe working file is now candidate {best.id}, with {best.summary}."
+
+    def _profile(self, episode: Episode, tool: t.ProfileKernel) -> Steps:
+        if tool.size > (most := max(1, len(self._setting.rooflines))):
+            raise ToolError(f"size can be {most} at most.")
+        source = self._working_file(episode) if tool.candidate is None else self._shown(tool.candidate).source
+        breakdown = yield self._evaluations.watch(self._cluster.profile(source, tool.size - 1))
+        return self._text.profiled(breakdown, tool.machine_code)
 
     def _submit(self, running: _Running, tool: t.SubmitKernel) -> Steps:
         episode = self._episodes.get(running.call.episode)

@@ -87,9 +87,10 @@ class SweepKernel(Tool):
 
 
 class ProfileKernel(Tool):
-    """The time of each loop, launch and PyTorch call of the working file, at the first timed size."""
+    """The time of each loop, launch and PyTorch call of the working file."""
 
     machine_code: bool = Field(False, description="Also show the hottest loop's machine code, with its spills.")
+    size: int = Field(1, ge=1, description="Which of the timed sizes: 1, the default, is the first.")
     candidate: int | None = Field(None, description="Profile this candidate instead.")
 
 
