@@ -11,7 +11,7 @@ from ..conf.compose import compose, key_of
 from ..conf.void import void_options
 from ..evaluators import Job
 from ..mutators.llm.models import Model
-from ..runtime.compiler import cache_folder, cache_limit
+from ..runtime.cache import cache_folder, cache_limit
 from ..tasks import read_task
 from .status import stage
 from .terminal import say

@@ -6,7 +6,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from ..runtime.compiler import publish_module
+from ..runtime.cache import publish_module
 from .bundle import Bundle
 from .package import TRAINED, module_files
 

@@ -21,7 +21,7 @@ Files = dict[str, str | bytes]
 TRAINED = "tensors.pt"
 RUNTIME = Path(runtime.__file__).parent
 _ALWAYS = (
-    *("arguments", "binding", "compiler", "custom_op", "drop_in", "exported", "outputs"),
+    *("arguments", "binding", "cache", "compiler", "custom_op", "drop_in", "exported", "outputs"),
     *("probe", "routes", "seeding", "settings", "usage", "watch", "weights"),
 )
 # For each function that a kernel may import: its module, the others that it needs, and its headers.

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from . import nvrtc
-from .compiler import as_macros, publish
+from .cache import is_cached, publish
+from .compiler import as_macros
 
 Dims = tuple[int, ...]
 
@@ -96,7 +97,7 @@ class Library:
 
     def _binary(self) -> bytes:
         unit = nvrtc.Unit(self._source, self._defines, "sm_{}{}".format(*torch.cuda.get_device_capability()))
-        if not unit.cached.exists():
+        if not is_cached(unit.cached):
             publish(nvrtc.compile_unit(unit).binary, unit.cached)
         return unit.cached.read_bytes()
 

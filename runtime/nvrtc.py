@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .compiler import INCLUDE, BuildError, cache_folder
+from .cache import cache_folder
+from .compiler import INCLUDE, BuildError
 
 INSTALL_HINT = "Install kernelqd's extra cuda12 or cuda13, whichever matches PyTorch's CUDA: pip install '.[cuda13]'."
 _GIVEN: list[Any] = []

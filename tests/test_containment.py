@@ -11,7 +11,7 @@ from kernelqd.conf import EvalConfig
 from kernelqd.evaluators import Job
 from kernelqd.evaluators.host.evaluator import Evaluator
 from kernelqd.evaluators.isolation import sandbox
-from kernelqd.runtime.compiler import cache_folder
+from kernelqd.runtime.cache import cache_folder
 
 pytestmark = pytest.mark.skipif(bool(sandbox.missing_protections()), reason=" ".join(sandbox.missing_protections()))
 

@@ -124,7 +124,7 @@ def test_a_kill_from_outside_or_a_full_disk_is_not_the_kernels_fault(monkeypatch
 
 
 def test_a_full_cache_disk_is_named_and_keeps_no_partial_file(tmp_path, monkeypatch):
-    from kernelqd.runtime.compiler import publish
+    from kernelqd.runtime.cache import publish
 
     monkeypatch.setattr("pathlib.Path.replace", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
     with pytest.raises(OSError, match=r"No space left on device.*kernel\.so"):

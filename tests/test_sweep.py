@@ -36,7 +36,8 @@ def test_a_folder_or_a_pattern_stands_for_its_files_in_order(write, tmp_path):
 def test_another_projects_problem_is_one_task_and_a_folder_of_them_is_many():
     formats = Path(__file__).with_name("formats")
     for problem in (formats / "gpumode/practice/blend_py", formats / "robust_kbench/leaky_gain"):
-        assert tasks_in(str(problem)) == tasks_in(str(problem.parent)) == [str(problem)]
+        assert tasks_in(str(problem)) == tasks_in(str(problem.parent))[:1] == [str(problem)]
+    assert [Path(found).name for found in tasks_in(f"{formats}/gpumode/practice")] == ["blend_py", "history_py"]
     assert [read_task(each).name for each in tasks_in(f"{formats}/flashinfer/definitions/norm")] == ["peak_norm_w48"]
 
 

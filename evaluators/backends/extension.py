@@ -17,6 +17,7 @@ from typing import Any
 import torch
 
 from ...runtime import compiler
+from ...runtime.cache import cache_folder
 from ..protocol.jobs import Unit
 from ..protocol.messages import Launch
 from ..protocol.target import Architecture
@@ -37,7 +38,7 @@ def cache_file(unit: Unit, arch: Architecture | None) -> Path:
     nvcc = find_nvcc()
     toolchain = [torch.__version__, sys.version, compiler.Unit("").key, nvcc and [str(nvcc), nvcc.stat().st_mtime_ns]]
     identity = json.dumps([unit, arch and arch.name, toolchain])
-    return compiler.cache_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.so"
+    return cache_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.so"
 
 
 def readable() -> list[Path]:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ...runtime.compiler import BuildError, is_cached, publish
+from ...runtime.cache import is_cached, publish
+from ...runtime.compiler import BuildError
 from ...tasks.memory import machine_memory
 from ..backends import load_backend
 from ..backends.extension import is_extension

@@ -13,7 +13,7 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...runtime.compiler import cache_folder, is_cached, publish
+from ...runtime.cache import cache_folder, is_cached, publish
 
 Files = Mapping[str, bytes]  # By their paths in a build folder.
 

@@ -21,7 +21,7 @@ from typing import Any
 import torch
 
 from ...conf import ClusterConfig, RunError, UsageError
-from ...runtime.compiler import cache_folder
+from ...runtime.cache import cache_folder
 from ..backends.gpu.discovery import chosen_gpus, visibility
 from ..isolation.worker_pool import environment_without_secrets
 

@@ -50,7 +50,7 @@ class Cluster(Protocol):
     def sweep(self, sweep: Sweep) -> Future[list[SettingResult]]: ...
 
     def profile(self, source: str, workload: int = 0) -> Future[Breakdown]:
-        """Where a kernel file spends its time on one workload: with no device, the first. Its results are not checked."""
+        """Where a kernel file spends its time on one workload (with no device, the first). Nothing is checked."""
         ...
 
     def profile_baselines(self) -> Future[dict[str, Breakdown]]:

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from ...conf import EvalConfig, RunError
-from ...runtime.compiler import cache_folder
+from ...runtime.cache import cache_folder
 from ...tasks.memory import machine_memory
 from .. import worker
 from ..backends import load_backend

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ...runtime import compiler
+from ...runtime.cache import cache_folder, publish
 from ..backends.cpp.device import PEAKS_SOURCE
 from ..protocol.results import WORKING_SETS, Limit, Peaks
 
@@ -44,7 +45,7 @@ class Bound:
 def peaks_file() -> Path:
     """Peaks are measured once for each CPU, compiler and number of threads."""
     key = compiler.Unit(PEAKS_SOURCE.read_text(), (("threads", str(torch.get_num_threads())),)).key
-    return compiler.cache_folder() / f"peaks-{key}.json"
+    return cache_folder() / f"peaks-{key}.json"
 
 
 def read_peaks() -> Peaks | None:
@@ -55,7 +56,7 @@ def read_peaks() -> Peaks | None:
 
 
 def save_peaks(peaks: Peaks) -> None:
-    compiler.publish(json.dumps(asdict(peaks)).encode(), peaks_file())
+    publish(json.dumps(asdict(peaks)).encode(), peaks_file())
 
 
 def forget_peaks() -> None:

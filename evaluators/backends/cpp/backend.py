@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 
 from ....conf import UsageError
 from ....runtime import compiler, library
+from ....runtime.cache import cache_folder
 from ...protocol.jobs import Unit
 from ...protocol.messages import Compiled, Launch, Role
 from ...protocol.profiles import Disassembly, Sample
@@ -77,7 +78,7 @@ class CppBackend(Backend):
         return Path(__file__).with_name("guidance.md").read_text(encoding="utf-8")
 
     def readable(self) -> list[Path]:
-        return [compiler.INCLUDE.parent, compiler.cache_folder(), *compiler_files(), *extension.readable()]
+        return [compiler.INCLUDE.parent, cache_folder(), *compiler_files(), *extension.readable()]
 
     def cache_file(self, unit: Unit) -> Path:
         return extension.cache_file(unit, None) if extension.is_extension(unit) else compiler.cached(parse_unit(unit))

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from ....conf import UsageError
 from ....runtime import compiler, nvrtc
+from ....runtime.cache import cache_folder
 from ...protocol.errors import Refusal
 from ...protocol.jobs import Unit
 from ...protocol.messages import Compiled, Role
@@ -64,7 +65,7 @@ class CudaBackend(Backend):
             folders += compiler_files()
         with contextlib.suppress(compiler.BuildError):
             folders += nvrtc.include_folders()
-        return [compiler.INCLUDE.parent, compiler.cache_folder(), *extension.readable(), *folders]
+        return [compiler.INCLUDE.parent, cache_folder(), *extension.readable(), *folders]
 
     def cache_file(self, unit: Unit) -> Path:
         return extension.cache_file(unit, self._arch) if extension.is_extension(unit) else self._parsed(unit).cached
