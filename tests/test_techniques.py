@@ -205,6 +205,13 @@ def test_a_cpu_example_is_right(name, tmp_path):
             assert portable.status == "ok", portable.reason
 
 
+def interprets_dot_scaled():
+    """Triton 3.6 does not."""
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    return hasattr(InterpreterBuilder, "create_dot_scaled")
+
+
 # The architecture that each example is built for, and what its PTX must hold.
 GPU_FEATURES = {
     "tma": (
@@ -225,15 +232,21 @@ GPU_FEATURES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", names(pages(triton("sm_100"))))
-def test_a_gpu_example_builds_and_is_right_in_the_interpreter(name):
-    arch, patterns = GPU_FEATURES[name]
-    source = example(target := triton(arch), name)
+@pytest.mark.parametrize(
+    ("name", "arch", "patterns"),
+    [(name, *GPU_FEATURES[name]) for name in names(pages(triton("sm_100")))]
+    + [("persistent", "sm_90", ["wgmma", "setmaxnreg"])],
+    ids=lambda value: value if isinstance(value, str) else "ptx",
+)
+def test_a_gpu_example_builds_and_is_right_in_the_interpreter(name, arch, patterns):
+    source = example(target := triton(arch), name).replace('"SPECIALIZE": 0', '"SPECIALIZE": 1')
     with evaluator_for(target, name) as evaluator:
         evaluation = evaluator.evaluate(Job(source, "search"))
         assert evaluation.status == "unmeasured", evaluation.reason
-        assert evaluation.coverage and evaluation.coverage.unseen_shapes, evaluation.reason
-        assert "values were not checked" not in evaluation.reason and "not followed" not in evaluation.reason
+        assert "not followed" not in evaluation.reason
+        if "dot_scaled" not in source or interprets_dot_scaled():
+            assert evaluation.coverage and evaluation.coverage.unseen_shapes, evaluation.reason
+            assert "values were not checked" not in evaluation.reason
         assert all(" 0 bytes spilled" in line for line in evaluation.profile.feedback), evaluation.profile.feedback
         files = evaluator.builder.build_setting(source).jit_files
     ptx = "".join(data.decode() for path, data in files.items() if path.endswith(".ptx"))

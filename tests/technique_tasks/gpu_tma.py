@@ -2,8 +2,10 @@ import torch
 from torch import nn
 
 rows = 130
-depth = 72
-cols = 40
+depth_units = 9  # Of 16 bytes, so that unseen shapes suit descriptors too.
+col_units = 5
+depth = 8 * depth_units
+cols = 8 * col_units
 
 
 class Model(nn.Module):

@@ -54,7 +54,7 @@ def traits_of(rooflines: Sequence[Roofline], task_text: str, dtype: str | None) 
     spells_attention = "softmax" in in_models and count("@|matmul|bmm|einsum") >= 2
     indexed = count(_INDEXED) > 0
     attention = "attention" in operators or count(_ATTENTION) > 0 or (spells_attention and not indexed)
-    matmul = not attention and ("product" in operators or count(_MATMUL) > 0)
+    matmul = not attention and not count(r"sparse\w*") and ("product" in operators or count(_MATMUL) > 0)
     convolution = "convolution" in operators or count(_CONVOLUTION) > 0
     found: dict[Trait, bool] = {
         "attention": attention,
