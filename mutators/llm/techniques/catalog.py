@@ -34,7 +34,7 @@ class _Entry:
         return max((priority for needed, priority in self.fits.items() if traits.issuperset(needed)), default=0)
 
 
-# What is particular to a task (8 and up) comes before its kind of matmul (4 to 7), and that before its structure (1 to 3).
+# What is particular to a task (8 and up) comes before its kind of matmul (4 to 7), and then its structure (1 to 3).
 _CPU = (
     _Entry("packed_matmul", "Register-tiled matmuls and convolutions, with packed weights", {("dense",): 6}),
     _Entry("split_k", "Matmuls with few rows, and splitting K among threads", {("skinny",): 5}),
@@ -63,7 +63,12 @@ _GPU = (
         least_sm=90,
     ),
     _Entry("persistent", "Persistent and warp-specialised matmuls, and the order of tiles", {("dense", "matmul"): 7}),
-    _Entry("split_k", "Matmuls with few output tiles, split along K in one launch", {("skinny",): 6, ("quantised", "unsized"): 8}, helps_cuda=True),
+    _Entry(
+        "split_k",
+        "Matmuls with few output tiles, split along K in one launch",
+        {("skinny",): 6, ("quantised", "unsized"): 8},
+        helps_cuda=True,
+    ),
     _Entry(
         "flash_attention", "Attention for many queries, with an online softmax", {("attention",): 8}, helps_cuda=True
     ),
