@@ -129,3 +129,15 @@ def test_a_gpu_that_hangs_on_opening_is_given_up_on(tmp_path):
     with SimulatedGpus(tmp_path, seconds_to_start=600) as gpus:
         said = run(gpus, sys.executable, "-c", textwrap.dedent(code), status=1)
     assert "GPU 0 cannot be used. It was not ready within 8 s" in " ".join(said.stderr.split())
+
+
+@pytest.mark.slow
+def test_a_cached_triton_launcher_is_seen_as_the_kernels_own_launch(tmp_path, write):
+    (page,) = (ROOT / "mutators/llm/techniques").glob("*/cheap_launches.md")
+    source = write("kernel.py", page.read_text().split("```python\n")[1].partition("```")[0])
+    task = write(
+        "task.py", task_text("(x * self.gain).clamp(-1, 1)", init="self.gain = nn.Parameter(torch.ones(cols))")
+    )
+    with SimulatedGpus(tmp_path) as gpus:
+        result = json.loads(run(gpus, KERNELQD, "check", task, source, *QUICK, "--json").stdout)
+    assert (result["status"], result["profile"]["launches"], result["cell"][1]) == ("ok", ["limit"], 3)

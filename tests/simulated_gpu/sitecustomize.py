@@ -253,13 +253,11 @@ def simulate_triton(triton):
         else:
             importlib.import_module("kernelqd.evaluators.backends.triton.interpreter").patch_interpreter()
 
-    def run(self, *args, grid, warmup, real=jit.JITFunction.run, **kwargs):
-        kernel = real(self, *args, grid=grid, warmup=True, **kwargs)
-        if not warmup:
-            if any(getattr(arg, "is_cpu", False) for arg in (*args, *kwargs.values())):
-                raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
-            launch(lambda: interpreted(self.fn).run(*args, grid=grid, warmup=False, **kwargs))
-        return kernel
+    def run(kernel, x, y, z, *given):
+        args = given[6:]  # After the stream, the handle, metadata and hooks.
+        if any(getattr(arg, "is_cpu", False) for arg in args):
+            raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
+        launch(lambda: interpreted(kernel.src.fn.fn).run(*args, grid=(x, y, z), warmup=False))
 
     def call(self, *args, **kwargs):
         """The interpreter's own leaves Triton's language patched, after which nothing compiles."""
@@ -269,7 +267,9 @@ def simulate_triton(triton):
         finally:
             scope.restore()
 
-    jit.JITFunction.run, jit.JITFunction.__call__ = run, call
+    jit.JITFunction.__call__ = call
+    triton.compiler.CompiledKernel._init_handles = lambda self: None
+    triton.compiler.CompiledKernel.run = property(lambda kernel: functools.partial(run, kernel))
 
 
 def simulate_nvrtc(nvrtc):

@@ -66,10 +66,14 @@ def patch_interpreter() -> None:
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     def run(real: Any, *args: Any, **kwargs: Any) -> Any:
-        """Its own copies of the arguments are neither the kernel's PyTorch calls nor on a GPU."""
+        """Its own copies of the arguments are neither the kernel's PyTorch calls nor on a GPU.
+
+        The function stands for the compiled kernel that a launch returns, from which a launcher can be made.
+        """
         try:
             with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), np.errstate(all="ignore"):
-                return real(*args, **kwargs)
+                real(*args, **kwargs)
+            return args[0]
         except module.InterpreterError as error:
             while error.__cause__:
                 error = error.__cause__

@@ -24,6 +24,7 @@ from .interpreter import patch_interpreter
 def attach(context: WorkerContext, arch: Architecture) -> None:
     os.environ["TRITON_CACHE_DIR"] = str(context.build_folder)
     os.environ["TRITON_INTERPRET"] = str(int(context.role == "interpret"))
+    from triton.compiler import CompiledKernel
     from triton.runtime import autotuner, cache, driver, jit
 
     def put(self: Any, data: Any, filename: str, binary: bool = True) -> str:
@@ -44,24 +45,31 @@ def attach(context: WorkerContext, arch: Architecture) -> None:
         patch_interpreter()
     else:
         jit.JITFunction.run = _building_only(jit.JITFunction.run, context, arch)
+        CompiledKernel._init_handles = lambda self: None
+        CompiledKernel.run = _recording(context, lambda _: lambda *_: None)  # pyright: ignore
 
 
 @contextlib.contextmanager
 def tracing(context: WorkerContext) -> Generator[None]:
-    from triton.runtime.jit import JITFunction
+    """`kernel[grid]` and a launcher that was made from a compiled kernel both end in its `run`."""
+    from triton.compiler import CompiledKernel
 
-    def run(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        kernel, seconds = context.timed(lambda: real(function, *args, grid=grid, warmup=warmup, **kwargs))
-        if context.is_tracing and not warmup:
-            context.launches.append(_launch(context, kernel, _grid(function, grid, args, kwargs), seconds))
-        return kernel
-
-    real = JITFunction.run
-    JITFunction.run = run if context.role == "run" else real  # pyright: ignore
+    real: Any = CompiledKernel.run
+    CompiledKernel.run = _recording(context, real.fget) if context.role == "run" else real  # pyright: ignore
     try:
         yield
     finally:
-        JITFunction.run = real
+        CompiledKernel.run = real  # pyright: ignore
+
+
+def _recording(context: WorkerContext, launcher_of: Callable[[Any], Callable[..., None]]) -> property:
+    def run(kernel: Any, *args: Any) -> None:
+        launch = functools.partial(launcher_of(kernel), *args)
+        seconds = context.timed(launch)[1] if context.role == "run" else 0.0
+        if context.is_tracing:
+            context.launches.append(_launch(context, kernel, list(map(int, args[:3])), seconds))
+
+    return property(lambda kernel: functools.partial(run, kernel))
 
 
 def _building_only(real: Any, context: WorkerContext, arch: Architecture) -> Any:
