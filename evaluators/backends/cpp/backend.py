@@ -71,8 +71,9 @@ class CppBackend(Backend):
         asked = [*compiler.find_compiler(), *compiler.flags(), "-###", "-xc++", "-c", os.devnull]
         said = subprocess.run(asked, capture_output=True, text=True).stderr
         core = re.search(r'(?:-march=|-mcpu=|-target-cpu" ")(?!native)([\w.-]+)', said)  # A VM's name hides it.
-        sizes = f"Core: {core[1] if core else 'unknown'}. Caches: {', '.join(caches) or 'unknown'}."
-        return f"{sizes} Extensions: {extensions}. Compiler: {self.toolchain()}."
+        tuning = f", which tunes for {core[1]}: this core or an older one" if core else ""
+        sizes = ", ".join(caches) or "unknown"
+        return f"Caches: {sizes}. Extensions: {extensions}. Compiler: {self.toolchain()}{tuning}."
 
     def guidance(self) -> str:
         return Path(__file__).with_name("guidance.md").read_text(encoding="utf-8")
