@@ -43,7 +43,7 @@ def plain_loop(task: str, folder: Path, options: list[str], tokens: int) -> None
         llm = Llm({name: model}, config.llm, setting_of(spec, config, cluster, "", None), store, config.seed)
 
         def evaluate(proposal: Proposal, fault: str | None = None) -> None:
-            job = Job(proposal.source, "search")
+            job = Job(proposal.source, "search", {elite.cell: elite.fitness for elite in store.elites() if elite.cell})
             evaluation = Evaluation("rejected", fault) if fault else cluster.submit(job).result()
             with store.atomic():
                 store.add_evaluation(number := store.add_candidate(proposal).id, evaluation, "search", 0.0)

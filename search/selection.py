@@ -152,6 +152,8 @@ class Selection:
         if self._planner and not self._models:
             return self._planner.ask_rules(busy, self.grid.thresholds(), self._rng)
         if self._planner and with_llm:
+            limits = self._config.budget  # A second design costs as much as the first, and the review may prune it.
+            may_design &= not (limits.usd or limits.tokens) or not self._planner.awaits_first_review
             order = self._planner.ask_llm(busy, self.grid.thresholds(), self.choose_model(), may_design)
             if not order:
                 return None

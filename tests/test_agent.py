@@ -320,3 +320,18 @@ def test_the_tools_on_the_real_evaluator(episode):
     assert "Candidate 2 is right" in seen[1][1]
     assert "addsd" in seen[1][2]
     assert "the speed of candidate 2" in seen[2][1]
+
+
+def test_with_few_tokens_a_second_design_waits_for_the_first_ones_review(search):
+    asked = []
+
+    def answer(request):
+        if "you are the planner" in prompt_of(request):
+            asked.append("plan")
+            return plan(("tiles", None, 3), ("other", None, 2)) if len(asked) == 1 else plan()
+        asked.append(re.search(r"This step\. (\w+)", prompt_of(request))[1])
+        return calling(write(2), "time_kernel") if turn_of(request) < 2 else calling("finish")
+
+    with FakeLlm(answer) as server:
+        search(server, "budget.tokens=100000", "budget.calls=6", agent=True)
+    assert asked == ["plan", "tiles", "tiles", "tiles", "plan", "other"]

@@ -1,10 +1,12 @@
 """Noticing a busy machine during short timings, on made-up counters and a made-up clock."""
 
 import os
+import random
 from types import SimpleNamespace
 
 import pytest
 from kernelqd.evaluators.timing import load
+from kernelqd.evaluators.timing.rounds import CHALLENGE_ROUNDS, time_for_search
 
 
 class Machine:
@@ -56,3 +58,15 @@ def test_a_quiet_machine_costs_no_wait_and_a_busy_one_a_single_look(machine):
 def test_time_that_a_host_takes_adds_up_over_short_timings(machine, theft, is_noticed):
     machine.theft = theft
     assert machine.warned_timings(40)[3:] == [is_noticed] * 37
+
+
+@pytest.mark.parametrize(("noise", "best", "is_longer"), [(0.5, 2.0, True), (0.01, 2.0, False), (0.5, 50.0, False)])
+def test_a_noisy_figure_that_may_be_the_best_gets_more_rounds(noise, best, is_longer):
+    rng = random.Random(0)
+
+    def run(rounds):
+        return {"kernel": [1e-4 * rng.lognormvariate(0, noise) for _ in range(rounds)], "eager": [2e-4] * rounds}
+
+    timer = SimpleNamespace(run=run, call_seconds={"kernel": 1e-4})
+    (times,) = time_for_search([timer], [SimpleNamespace(seconds=0)], 0.0, best)
+    assert (len(times["kernel"]) > CHALLENGE_ROUNDS) == is_longer

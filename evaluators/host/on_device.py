@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -21,7 +21,7 @@ from ..correctness.remote_model import RemoteWorker
 from ..protocol import messages as m
 from ..protocol.errors import ParentFailed, Refusal, as_parent_fault, on_inputs
 from ..protocol.jobs import Behaviour, Built, Job
-from ..protocol.results import EXPERT, KERNEL, PARENT, Breakdown, Coverage, Evaluation, Ratio, Timing
+from ..protocol.results import EXPERT, KERNEL, PARENT, Breakdown, Cell, Coverage, Evaluation, Ratio, Timing
 from ..protocol.target import Target
 from ..timing import load, roofline
 from ..timing.rounds import CLEAR_LOSS, SEARCH_BATCH, Sides, time_for_search, time_over_parent, time_to_confirm
@@ -73,7 +73,7 @@ class OnDevice:
                 routes = self._routes() if job.is_for_export else ()
                 times, notes = self._time_to_confirm(job.source, folder, routes)
             else:
-                times, notes = self._time_for_search(worker, job.thresholds.get(behaviour.cell, 0.0))
+                times, notes = self._time_for_search(worker, job.thresholds, behaviour.cell)
                 try:
                     over_parent = parent and self._time_over_parent(worker, job.parent, parent)
                 except ParentFailed as failure:
@@ -133,12 +133,15 @@ class OnDevice:
         worker.device.release_memory()
         return model.number, arguments
 
-    def _time_for_search(self, worker: RemoteWorker, threshold: float) -> tuple[list[Times], list[str]]:
+    def _time_for_search(
+        self, worker: RemoteWorker, thresholds: Mapping[Cell, float], cell: Cell
+    ) -> tuple[list[Times], list[str]]:
         sides = self._sides(worker, fresh_eager=False)
         timers = [InterleavedTimer(workload, sides, SEARCH_BATCH) for workload in self._testbed.workloads]
         is_short = any(timer.has_short_batches for timer in timers)
         monitor = load.LoadMonitor()
-        return time_for_search(timers, self._testbed.bounds, threshold), self._timing_notes(is_short, monitor)
+        to_beat = thresholds.get(cell, 0.0), max(thresholds.values(), default=0.0)
+        return time_for_search(timers, self._testbed.bounds, *to_beat), self._timing_notes(is_short, monitor)
 
     def _time_over_parent(self, worker: RemoteWorker, source: str, built: Built) -> Ratio:
         """In rounds of their own, so that no parent can disturb or help the rounds that rank the candidate."""

@@ -20,6 +20,7 @@ CLEAR_LOSS = 0.8  # Of the speed to beat.
 CLOSE_TO_BEST = 0.95  # Of a sweep's best so far. A slower setting gets no more rounds.
 SWEEP_BATCH, SEARCH_BATCH, CONFIRM_BATCH = 0.005, 0.008, 0.02  # Seconds.
 FIRST_ROUNDS, MORE_ROUNDS, CHALLENGE_ROUNDS, CONFIRM_ROUNDS = 2, 3, 7, 48
+UNSTEADY, STEADYING_SECONDS = 1.3, 2.5  # An interval's upper end over its lower, and how long to go on narrowing it.
 ROUNDS_IN_A_PROCESS = 8  # Where a process's pages lie changes its speed, so a confirmation has several.
 # Beside a parent: a ratio that needs no more than the first rounds, and the one that the others are to tell from 1.
 CLEAR_CHANGE, SMALL_CHANGE = 1.25, 1.03
@@ -36,9 +37,13 @@ def time_setting(timer: InterleavedTimer, best: float) -> float:
     return speedup(times, "eager").median
 
 
-def time_for_search(timers: Sequence[InterleavedTimer], bounds: Sequence[Bound], threshold: float) -> list[Times]:
-    """The times on each workload, of a kernel that has a fitness of `threshold` to beat."""
+def time_for_search(
+    timers: Sequence[InterleavedTimer], bounds: Sequence[Bound], threshold: float, best: float
+) -> list[Times]:
+    """The times on each workload. The fitness to beat is `threshold` in its cell, and `best` in the run."""
     times = _until_decided(timers, threshold)
+    if best > 1:
+        times = _until_steady(timers, times, best)
     for timer, bound, measured in zip(timers, bounds, times, strict=True):
         if (seconds := median(measured[KERNEL])) < bound.seconds:
             timer.audit(seconds, bound)
@@ -102,6 +107,18 @@ def _until_decided(timers: Sequence[InterleavedTimer], threshold: float) -> list
         if geometric_mean(speedup(part, "eager").median for part in times) <= threshold:
             return times
     return [timer.run(_rounds([timer], CHALLENGE_ROUNDS, 3, 0.2)) for timer in timers]
+
+
+def _until_steady(timers: Sequence[InterleavedTimer], times: list[Times], best: float) -> list[Times]:
+    """On a noisy machine, more rounds for a kernel that may be the best. A lucky figure would misdirect the search."""
+    deadline = time.monotonic() + STEADYING_SECONDS
+    while time.monotonic() < deadline:
+        ratios = [speedup(part, "eager") for part in times]
+        low, high = geometric_mean(ratio.low for ratio in ratios), geometric_mean(ratio.high for ratio in ratios)
+        if high < best or high < UNSTEADY * low:
+            break
+        times = [joined([part, timer.run(MORE_ROUNDS)]) for part, timer in zip(times, timers, strict=True)]
+    return times
 
 
 def _is_beyond(ratio: Ratio, factor: float) -> bool:

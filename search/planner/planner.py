@@ -36,7 +36,7 @@ class Planner:
         self._store, self.plan, self._rules, self._config = store, plan, rules, config
         self.calibrations = {"llm": Calibration(), "rules": Calibration()}
         self.best = 0.0
-        self._stalled, self._has_llm_evidence = 0, False
+        self._stalled, self._has_llm_evidence, self._has_episodes = 0, False, False
         self._effort = Counter[int]()  # Evaluations, by design family.
         self._families: dict[int, int] = {}
         self._uncounted = [strategy.id for strategy in plan.strategies.values() if strategy.state == "closed"]
@@ -47,6 +47,7 @@ class Planner:
         if strategy := self.plan.tell(candidate):
             self._effort[self._family(strategy)] += 1
             self._has_llm_evidence |= strategy.author == "llm"
+            self._has_episodes |= "episode" in candidate.genes
         self._rules.tell(candidate)
 
     def settle(self) -> None:
@@ -96,6 +97,11 @@ class Planner:
     def has_refinement_due(self) -> bool:
         """Whether the plan says how to go on from a right kernel. Asking for just a faster one would be worse."""
         return any(self._is_due(strategy) for strategy in self.plan.live("llm"))
+
+    @property
+    def awaits_first_review(self) -> bool:
+        """Whether an agent has begun, and the plan's author has yet to see how any of its strategies ended."""
+        return self._has_episodes and not any(strategy.is_reviewed for strategy in self.plan.newest("llm"))
 
     def hand_over(self, busy: Collection[int | None]) -> None:
         """Close the strategies that have a right kernel, and a planned refinement that waits for it."""
