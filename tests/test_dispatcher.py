@@ -1,5 +1,6 @@
 """Who builds and times what, and what a lost worker costs, with workers that are plain objects."""
 
+import ast
 import contextlib
 import random
 import threading
@@ -14,6 +15,7 @@ from kernelqd.evaluators.cluster import requests as r
 from kernelqd.evaluators.cluster.dispatcher import Dispatcher, ServiceDied, Slot
 from kernelqd.evaluators.cluster.interface import DeviceInfo, no_duplicates
 from kernelqd.evaluators.cluster.nodes import Node, NodeInfo, Resources, own_version, require_alike
+from kernelqd.evaluators.cluster.service import Service
 from kernelqd.evaluators.protocol.jobs import Built, Job, SearchSpace, SettingResult, Sweep
 from kernelqd.evaluators.protocol.results import Evaluation
 from kernelqd.evaluators.protocol.target import Target
@@ -205,3 +207,20 @@ def test_nodes_are_followed_as_they_come_and_go(monkeypatch):
     found.update()
     assert (found.evaluators().nodes, found.evaluators().count) == (frozenset("de"), 8)
     assert sorted(each[:10] for each in notes) == ["The node f", "The node g"]
+
+
+def test_builds_on_several_threads_can_parse_while_garbage_is_collected():
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            time.sleep(0.001)  # Another thread runs, in the middle of a parse.
+
+    def parse(depth):
+        Cycle()
+        return parse(depth - 1) if depth else len(ast.parse("x = [1, 2]\n" * 500).body)
+
+    Service()
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(parse, [0, 3, 7, 11] * 10)) == {500}

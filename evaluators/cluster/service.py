@@ -8,6 +8,7 @@ import torch
 
 from ..backends import choose_targets
 from ..backends.gpu.discovery import busy_warning
+from ..build.ast_lock import parse_in_turn
 from ..host.builder import Builder
 from ..host.evaluator import Evaluator
 from ..isolation.sandbox import missing_protections
@@ -18,6 +19,7 @@ from .interface import DeviceInfo
 
 class Service:
     def __init__(self) -> None:
+        parse_in_turn()
         self._evaluator: Evaluator | None = None
         self._stack = contextlib.ExitStack()
 
