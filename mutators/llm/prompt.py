@@ -11,7 +11,7 @@ import jinja2
 from ...archive import Candidate
 from ...archive.memory import Example
 from ...archive.reference import MUTATOR
-from ...evaluators import BASELINE_NAMES, EXPERT, Cell, Evaluation, Kind, Roofline, Timing, cell_name
+from ...evaluators import BASELINE_NAMES, EXPERT, Cell, Evaluation, Kind, Roofline, cell_name
 from .guidance import MAX_SECTION
 from .models import tokens_in
 from .techniques import Page
@@ -58,13 +58,15 @@ class Setting:
 class Baselines:
     """What the run's evaluations have shown of PyTorch."""
 
-    reference: Evaluation | None = None
-    timings: Sequence[Timing] = ()
+    def __init__(self) -> None:
+        self.reference: Evaluation | None = None
+        self.seconds: dict[str, dict[str, float]] = {}  # By workload and baseline. The least is the least disturbed.
 
     def tell(self, candidate: Candidate) -> None:
-        if candidate.evaluation and candidate.evaluation.timings:
-            self.timings = candidate.evaluation.timings  # The latest have all baselines that are ready.
+        for timing in candidate.evaluation.timings if candidate.evaluation else ():
             self.reference = candidate.evaluation if candidate.mutator == MUTATOR else self.reference
+            least = self.seconds.setdefault(timing.workload, {})
+            least |= {name: min(seconds, least.get(name, seconds)) for name, seconds in timing.seconds.items()}
 
 
 @dataclass(frozen=True)
