@@ -112,7 +112,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="+", help="names or files")
     parser.add_argument("--llm", nargs="+", default=[], metavar="OPTION", help="such as llm.model=NAME")
     parser.add_argument("--to", type=Path, required=True, help="a folder for the runs")
-    parser.add_argument("--tokens", type=int, default=90_000, help="for each task and method, as budget.tokens")
+    parser.add_argument("--tokens", type=int, default=60_000, help="for each task and method, as budget.tokens")
     parser.add_argument("--repeats", type=int, default=3, help="confirmations of each result")
     parser.add_argument("--only", choices=["synthesis", "loop", "search", "table"])
     args = parser.parse_args()
