@@ -15,7 +15,7 @@ from statistics import geometric_mean, median
 from kernelqd.archive import Candidate, Proposal, Store
 from kernelqd.archive.folder import DATABASE
 from kernelqd.conf.compose import compose
-from kernelqd.evaluators import Evaluation, Job
+from kernelqd.evaluators import EXPERT, Evaluation, Job
 from kernelqd.evaluators.cluster import open_cluster
 from kernelqd.mutators.llm.connection import connect
 from kernelqd.mutators.llm.mutator import Llm
@@ -25,7 +25,7 @@ from kernelqd.tasks import read_task
 
 KERNELQD = Path(sys.executable).with_name("kernelqd")
 COMMON = ["eval.baselines=[eager]", "memory.enabled=false"]
-METHODS = {"synthesis": "Synthesis alone", "first": "First kernel", "loop": "Plain loop", "search": "Full search"}
+METHODS = {"synthesis": "Over synthesis", "first": "Over the first kernel", "loop": "Over the loop", "search": "Itself"}
 
 
 def search(task: str, folder: Path, options: list[str]) -> None:
@@ -76,35 +76,40 @@ def kernels_of(folder: Path) -> dict[str, list[str]]:
     return found | {method: [(folder / method / "best.py").read_text()] for method in ("synthesis", "search")}
 
 
-def confirmed(task: str, folder: Path, repeats: int) -> dict[str, float]:
-    """All are measured afresh and in turn, so that no figure was chosen for its luck."""
+def confirmed(task: str, folder: Path, repeats: int) -> dict[str, list[dict[str, float]]]:
+    """Each method's speed-ups, over eager and over the search's kernel beside it. None was chosen for its luck."""
     if not (results := folder / "confirmed.json").exists():
-        kernels = kernels_of(folder)
-        with contextlib.closing(open_cluster(read_task(task), compose(COMMON), print)) as cluster:
+        kernels, spec = kernels_of(folder), read_task(task).against(str(folder / "search" / "best.py"))
+        with contextlib.closing(open_cluster(spec, compose(COMMON), print)) as cluster:
 
-            def speed(source: str) -> float:
-                return cluster.submit(Job(source, "confirm")).result().fitness
+            def measured(source: str) -> dict[str, float]:
+                evaluation = cluster.submit(Job(source, "confirm")).result()
+                return {name: ratio.median for name, ratio in evaluation.ratios.items()}
 
-            chosen = {method: max(found, key=speed) if found[1:] else found[0] for method, found in kernels.items()}
-            rounds = [{method: speed(source) for method, source in chosen.items()} for _ in range(repeats)]
+            chosen = {method: found[0] for method, found in kernels.items()}
+            chosen["loop"] = max(kernels["loop"], key=lambda source: measured(source).get(EXPERT, 0.0))
+            rounds = [{method: measured(source) for method, source in chosen.items()} for _ in range(repeats)]
+        (folder / "loop" / "best.py").write_text(chosen["loop"])
         results.write_text(json.dumps({method: [figures[method] for figures in rounds] for method in METHODS}))
-    return {method: median(figures) for method, figures in json.loads(results.read_text()).items()}
+    return json.loads(results.read_text())
 
 
 def print_table(tasks: list[str], top: Path, repeats: int) -> None:
-    print(f"| Task | {' | '.join(METHODS.values())} | Tokens: loop, search | Episodes right |\n{'|---' * 7}|")
+    """The search's kernel beside itself shows the noise."""
+    print(f"| Task | Over eager | {' | '.join(METHODS.values())} | Tokens: loop, search | Episodes right |")
+    print("|---" * 8 + "|")
     rows = []
     for task in tasks:
-        rows.append(row := confirmed(task, folder := top / Path(task).stem, repeats))
+        results = confirmed(task, folder := top / Path(task).stem, repeats)
+        row = [median(figures["eager"] for figures in results["search"])]
+        rows.append(row := row + [1 / median(figures[EXPERT] for figures in results[method]) for method in METHODS])
         with Store.open(folder / "loop") as loop, Store.open(folder / "search") as full:
             tokens = ", ".join(f"{store.transcript.spending().new_tokens / 1000:.0f}k" for store in (loop, full))
             right = [any(full.candidate(n).fitness for n in episode.candidates) for episode in full.episodes.all()]
-        figures = " | ".join(f"{row[method]:.2f}x" for method in METHODS)
+        figures = " | ".join(f"{figure:.2f}x" for figure in row)
         print(f"| `{folder.name}` | {figures} | {tokens} | {sum(right)} of {len(right)} |", flush=True)
-    means = {method: geometric_mean(row[method] for row in rows) for method in METHODS}
-    print(f"| Geometric mean | {' | '.join(f'{mean:.2f}x' for mean in means.values())} | | |")
-    gains = (means["search"] / mean for mean in means.values())
-    print(f"| The full search over it | {' | '.join(f'{gain:.2f}x' for gain in gains)} | | |")
+    means = (geometric_mean(column) for column in zip(*rows, strict=True))
+    print(f"| Geometric mean | {' | '.join(f'{mean:.2f}x' for mean in means)} | | |")
 
 
 def main() -> None:
