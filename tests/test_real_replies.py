@@ -35,6 +35,15 @@ def test_a_kernel_is_read_and_is_right(task, sizes):
     assert evaluation.status == "ok", evaluation.reason
 
 
+@pytest.mark.slow
+@pytest.mark.skipif("avx512dq" not in cpu_facts().get("flags", ""), reason="the kernels need AVX-512")
+@pytest.mark.parametrize("file", sorted((ROOT / "examples" / "kernels").glob("*.py")), ids=lambda file: file.stem)
+def test_an_agents_kernel_is_right(file):
+    with Evaluator(read_task(file.stem), EvalConfig(["eager"])) as evaluator:
+        evaluation = evaluator.evaluate(Job(file.read_text(), "check"))
+    assert evaluation.status == "ok", evaluation.reason
+
+
 def test_a_diagnosis_is_read():
     bottleneck, suggestion = diagnosis_in(reply("gated_norm.judge"))
     assert bottleneck.startswith("Vector instruction count")
