@@ -47,7 +47,7 @@ class Episodes:
 
     def _calls(self, where: str, *values: Any) -> list[ToolCall]:
         rows = self._db.table("tool_calls").rows_where(where, values, "id")
-        return [ToolCall(**row | {"is_error": bool(row["is_error"])}) for row in rows]
+        return [replace(ToolCall(**row), is_error=bool(row["is_error"])) for row in rows]
 
 
 def _from_row(row: dict[str, Any]) -> Episode:

@@ -72,7 +72,7 @@ class OutputLayout:
         if type(result) is tuple and [type(leaf) is Tensor and leaf.stride() for leaf in result] == self._all_strides:
             return result
         try:
-            leaves = [functools.reduce(operator.getitem, path, result) for path, _ in self._leaves]
+            leaves: list[Any] = [functools.reduce(operator.getitem, path, result) for path, _ in self._leaves]
         except (LookupError, TypeError):
             return result
         if len(leaves_of(result)) != len(leaves):
