@@ -378,7 +378,7 @@ def test_a_submission_takes_the_harnesss_own_objects():
     assert "stream" not in text.lower()
 
 
-def test_a_cuda_submission_launches_on_the_default_stream_without_cupy(monkeypatch):
+def test_a_cuda_submission_launches_on_the_default_stream_without_cupy(monkeypatch, tmp_path):
     driver = mock.Mock(**{f"{name}.return_value": (0, name) for name in ("cuModuleLoadData", "cuModuleGetFunction")})
     driver.cuLaunchKernel.return_value = driver.cuFuncSetAttribute.return_value = (0,)
     monkeypatch.setitem(sys.modules, "cuda.bindings", mock.Mock(driver=driver))
@@ -387,7 +387,7 @@ def test_a_cuda_submission_launches_on_the_default_stream_without_cupy(monkeypat
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
     exec(only_file(gpumode, on_gpu(CUDA)), scope := {})
     package = scope["_package"]
-    binary = mock.Mock(**{"read_bytes.return_value": b'{"nothing": "Pqf"}\ncubin'})
+    (binary := tmp_path / "built").write_bytes(b'{"nothing": "Pqf"}\ncubin')
     monkeypatch.setattr(package._runtime.nvrtc.Unit, "cached", binary)
     launcher = package.kernel.kernels.nothing
     launcher[0, 32](None, 7, 2)

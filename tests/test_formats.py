@@ -57,7 +57,7 @@ def safetensors(key, values):
 
 @pytest.fixture
 def copy(tmp_path):
-    return shutil.copytree(FORMATS, tmp_path / "données [1] de test")
+    return shutil.copytree(FORMATS, tmp_path / "données [1] de test", ignore=shutil.ignore_patterns("__pycache__"))
 
 
 def test_a_flashinfer_definition_keeps_its_interface_and_the_workloads_that_fit():

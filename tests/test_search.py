@@ -181,7 +181,9 @@ def test_the_result_says_when_nothing_beats_pytorch(story, tmp_path, capsys):
     ratios = {"eager": Ratio(3.0, 2.9, 3.1), "compile": Ratio(1.03, 0.99, 1.05)}
     timing = Timing("n=1", {"kernel": 1, "eager": 3, "compile": 1}, ratios, 48, "warm", 0.5, "memory bandwidth")
     with Store.open(shutil.copytree(story["run"], tmp_path / "run"), to_write=True) as store:
-        store.add_evaluation(1, Evaluation("ok", cell=(0, 0, 0), timings=(timing,)), "confirm", 1)
+        store.add_evaluation(
+            1, Evaluation("ok", cell=(0, 0, 0), timings=(timing,), hardware=store.get("hardware")), "confirm", 1
+        )
         print_result(store)
     assert "Nothing beats PyTorch" in capsys.readouterr().out
 
