@@ -264,6 +264,7 @@ def test_long_generated_code_stays_out_of_a_prompt_for_a_new_design(search, writ
     assert ["kB of generated code are left out" in prompt for prompt in server.prompts] == [True, True]
 
 
+@pytest.mark.slow
 def test_a_later_run_is_shown_the_best_kernel_of_a_similar_task(search, write):
     unlike = write("unlike.py", (search.folder.parent / "task.py").read_text().replace("cumsum", "cumprod"))
     with FakeLlm(reply(3, "# Worth keeping.")) as server:

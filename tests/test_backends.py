@@ -49,6 +49,7 @@ def example(evaluator):
     return re.search(r"```python\n(.*?)```", load_backend(evaluator.target).guidance(), re.DOTALL)[1]
 
 
+@pytest.mark.slow
 def test_builds_travel_as_bytes_and_are_not_made_again(evaluator, example, monkeypatch):
     built = pickle.loads(pickle.dumps(evaluator.builder.build(example)))
     for binary in built.binaries:
@@ -134,6 +135,7 @@ def test_a_product_in_bfloat16_is_right_and_tiled(backend, arch, uses):
     assert bool(evaluation.coverage) == (backend == "triton")
 
 
+@pytest.mark.slow
 def test_what_only_a_real_gpu_could_answer_is_not_held_against_a_kernel():
     asks = "n = torch.cuda.get_device_properties(0).L2_cache_size\nreturn x * 2"
     moves = "return x.to(0) * torch.full((), 2.0, device=torch.cuda.current_device()).cuda()"

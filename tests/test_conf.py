@@ -33,6 +33,7 @@ def test_overrides_are_typed_and_survive_being_saved():
 @given(st.text(" /\\'\"${}[](),=:é日~*#a1", min_size=1, max_size=12))
 @example("${oc.env:HOME}")
 @example("python 'my model.py' --flag=\"x\"")
+@pytest.mark.slow
 def test_a_path_or_a_command_arrives_as_it_was_typed(text):
     assume(not (text[0] == text[-1] and text[0] in "'\""))
     assert compose([f"llm.command={text}"]).llm.command == text

@@ -119,6 +119,7 @@ def test_a_winner_that_is_confirmed_below_eager_loses_to_the_reference(cli, writ
     ],
     ids=["seeds", "one seed", "no seeds"],
 )
+@pytest.mark.slow
 def test_a_reference_that_fails_stops_the_run_before_anything_is_spent(
     search, cli, write, monkeypatch, task, evaluations
 ):

@@ -151,6 +151,7 @@ def test_a_missing_protection_is_named(monkeypatch, cli):
     assert "GFLOP/s" in outcome.out
 
 
+@pytest.mark.slow
 def test_packages_on_pythonpath_can_be_imported_but_a_project_there_cannot_be_read(write, tmp_path, monkeypatch):
     write("site/extra-1.dist-info/METADATA", "Name: extra")
     write("site/extra/__init__.py", "ZERO = 0")

@@ -73,6 +73,7 @@ def test_a_read_only_run_opens_even_if_its_writer_died_in_a_commit(folder, cli):
     assert cli("inspect", folder, "--json").json["evaluations"] == 20
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_with_a_sound_store(search, cli):
     from kernelqd.archive import folder
 
@@ -105,6 +106,7 @@ def test_damage_deep_in_a_store_is_found_before_anything_is_written(folder, cli,
     assert file.read_bytes() == damaged
 
 
+@pytest.mark.slow
 def test_a_kill_from_outside_or_a_full_disk_is_not_the_kernels_fault(monkeypatch):
     from kernelqd.evaluators.correctness.checker import Checker
 

@@ -102,6 +102,7 @@ def test_a_refusal_says_why(doubling, source, status, reason):
     assert reason in evaluation.reason
 
 
+@pytest.mark.slow
 def test_losers_are_timed_briefly_challengers_again_and_quotes_at_length(doubling):
     source, cell = kernel("x * 2"), (0, 0, 0)
     jobs = Job(source, "search", {cell: 1e6}), Job(source, "search", {cell: 1e-6}), Job(source, "confirm")
@@ -114,6 +115,7 @@ def test_losers_are_timed_briefly_challengers_again_and_quotes_at_length(doublin
     assert quoted.speedup["compile"] is None
 
 
+@pytest.mark.slow
 def test_the_audit_outlasts_a_burst_of_other_work(doubling, monkeypatch):
     delays, batch = [1.0] * (AUDIT_TRIES + 2), InterleavedTimer._audited_batch
 
@@ -152,6 +154,7 @@ def test_a_gpus_causal_attention_counts_as_the_cpus_does(name, more):
     assert counting.flops == 4 * x.numel() * 16
 
 
+@pytest.mark.slow
 def test_every_workload_is_checked_and_timed():
     task = TaskSpec("test", task_text("x * 2") + "WORKLOADS = [{'rows': 3}, {'rows': 50}]")
     with Evaluator(task, EAGER) as evaluator:
@@ -162,6 +165,7 @@ def test_every_workload_is_checked_and_timed():
 
 
 @pytest.mark.parametrize(("line", "config"), [("ALLOW_TF32 = True", {}), ("", {"tolerance": 5e-3})])
+@pytest.mark.slow
 def test_lower_precision_passes_where_it_is_allowed_and_the_baseline_may_use_it(line, config):
     with Evaluator(TaskSpec("test", task_text("x * 2") + line), EvalConfig(["eager"], **config)) as evaluator:
         assert evaluator.evaluate(Job(kernel("x * 2.001"), "search")).status == "ok"

@@ -421,6 +421,7 @@ sys.exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
 
 
+@pytest.mark.slow
 def test_processes_start_a_submission_at_once_with_no_kernelqd_and_no_home(tmp_path):
     write(shipped(), tmp_path / "work", "gpumode")
     (temporary := tmp_path / "tmp").mkdir()

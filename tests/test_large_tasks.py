@@ -74,6 +74,7 @@ def test_a_task_is_refused_for_size_only_where_it_does_not_fit():
         require_room(task, 20 << 30, "a 24 GB GPU")
 
 
+@pytest.mark.slow
 def test_a_task_that_names_cuda_is_valid_for_a_gpu_back_end_alone(cli, write):
     body = "x + torch.arange(x.shape[1], device='cuda')"
     files = write("task.py", spec(body).source), write("kernel.py", kernel(body))

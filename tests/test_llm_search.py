@@ -55,6 +55,7 @@ def test_a_real_search_repairs_from_evidence_and_pays_nothing_for_duplicates(sea
     assert not any(KEY.encode() in file.read_bytes() for file in search.folder.iterdir())
 
 
+@pytest.mark.slow
 def test_guidance_that_yields_better_children_takes_over_and_starts_another_run(search):
     rng, advice = random.Random(0), iter(["Be lucky.", "Be steady."])
 
@@ -80,6 +81,7 @@ def test_guidance_that_yields_better_children_takes_over_and_starts_another_run(
     assert search.inspect("prompts", folder="next")[0]["sections"]["strategies"] == "Be steady."
 
 
+@pytest.mark.slow
 def test_every_kind_is_used_and_prompts_share_their_start(search):
     rng = random.Random(1)
 

@@ -66,6 +66,7 @@ class Valley:
 VALLEY = [insert("polish", 1.6), insert("pack", 0.8), insert("tile", 3.5, "pack")]
 
 
+@pytest.mark.slow
 def test_the_planner_crosses_a_slower_step_and_a_failure_where_greedy_search_does_not(search):
     with FakeLlm(greedy := Valley(VALLEY)) as server:
         search(server, "budget.evaluations=30", *QUIET, "search.plan_share=0", "search.islands=1", folder="greedy")
@@ -128,6 +129,7 @@ def test_a_kernel_in_place_of_a_plan_is_taken(search):
     assert search.inspect()["best"]["speedup"]["eager"] == 3
 
 
+@pytest.mark.slow
 def test_the_plan_survives_a_resume_exactly(search, cli, monkeypatch):
     seen = []
 
@@ -161,6 +163,7 @@ def test_the_plan_survives_a_resume_exactly(search, cli, monkeypatch):
     assert search.inspect()["best"]["speedup"]["eager"] == 4
 
 
+@pytest.mark.slow
 def test_what_paid_reaches_the_next_runs_plan_unless_memory_is_off(search, cli, tmp_path):
     options = ("budget.evaluations=16", *QUIET, "search.plan_share=1")
     with FakeLlm(Valley(VALLEY)) as server:

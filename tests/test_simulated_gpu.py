@@ -32,6 +32,7 @@ def gpu_tests(gpus, *options):
     assert " passed" in said.stdout and "skipped" not in said.stdout, said.stdout
 
 
+@pytest.mark.slow
 def test_host_and_device_tensors_do_not_mix_and_the_reference_runs_on_the_device(tmp_path):
     with SimulatedGpus(tmp_path) as gpus:
         gpu_tests(gpus, "-k", "device_alone or name_cuda or float8")

@@ -50,6 +50,7 @@ def test_a_bad_sweep_is_refused(override, message):
         expand(["task=a", override], tasks_in)
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_past_bad_tasks_and_resumes_without_its_files(cli, write, tmp_path, monkeypatch):
     speeds, launched = {"001-fast": 4.0, "003-slow": 0.5, "004-crash": None}, []
 

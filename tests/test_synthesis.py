@@ -80,6 +80,7 @@ def test_inputs_are_changed_as_the_reference_changes_them(body, writes_directly)
         kernel(*torch.randn(2, *ours[0].shape))
 
 
+@pytest.mark.slow
 def test_every_structural_choice_gives_another_right_kernel():
     task = Task(spec("F.layer_norm(self.fc(x).exp(), (45,)).log_softmax(-1)", init="self.fc = nn.Linear(cols, 45)"))
     reading = Reading(task)
@@ -89,6 +90,7 @@ def test_every_structural_choice_gives_another_right_kernel():
     assert len(set(sources)) >= 8
 
 
+@pytest.mark.slow
 def test_pytorchs_own_call_can_be_kept():
     body = "F.scaled_dot_product_attention(x, x, F.max_pool1d(self.fc(x), 2)).cumsum(1).exp()"
     task = Task(spec(body, init="self.fc = nn.Linear(cols, 8)", **CUBE))
@@ -100,6 +102,7 @@ def test_pytorchs_own_call_can_be_kept():
 
 
 @pytest.mark.parametrize("tools", ["aarch64-linux-gnu-", "x86_64-linux-gnu-"])
+@pytest.mark.slow
 def test_cells_are_read_alike_on_other_cpus(tools, tmp_path):
     if not shutil.which(f"{tools}g++"):
         pytest.skip(f"there is no {tools}g++")

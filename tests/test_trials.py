@@ -121,6 +121,7 @@ def test_what_the_reference_leaves_open_is_not_held_against_a_kernel(reference, 
     assert refusals(reference, arguments, body) == []
 
 
+@pytest.mark.slow
 def test_another_layout_is_restored_on_the_clock_and_an_export_is_timed_as_a_drop_in():
     with Evaluator(spec("(x * 2).T.contiguous(), x * 3"), EvalConfig(["eager"])) as evaluator:
         evaluation = evaluator.evaluate(Job(kernel("(x * 2).T, x * 3"), "search"))

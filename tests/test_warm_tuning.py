@@ -17,6 +17,7 @@ from stand_in import UNLOWERED, StandIn, done, evaluation_of, measured, setting_
 TUNABLE = 'import torch\nPARAMS = {"N": 1}\nSPEED = 40 - abs(PARAMS["N"] - 13)\nModelNew = None\n'
 
 
+@pytest.mark.slow
 def test_one_process_takes_setting_after_setting_and_is_replaced_after_a_crash(monkeypatch):
     started, start = [], _Testbed.start_candidate
     monkeypatch.setattr(_Testbed, "start_candidate", lambda *given: started.append(1) or start(*given))
