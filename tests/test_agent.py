@@ -163,7 +163,7 @@ def test_episodes_count_toward_every_budget(search, option, calls, evaluations):
     assert (len(server.requests), search.inspect()["evaluations"]) == (calls, evaluations)
 
 
-@pytest.mark.parametrize("saves", range(1, 13))
+@pytest.mark.parametrize("saves", [n if n % 4 == 0 else pytest.param(n, marks=pytest.mark.slow) for n in range(1, 13)])
 def test_a_stopped_episode_goes_on_from_its_last_stored_turn(search, cli, monkeypatch, saves):
     turns = [calling(write(2), "time_kernel"), calling(write(3), "time_kernel"), calling("finish")]
     count, save = itertools.count(1), Episodes.save_call

@@ -112,6 +112,7 @@ def test_a_kernel_that_cannot_launch_is_refused_by_its_build(evaluator, example)
 @pytest.mark.parametrize(
     ("name", "status", "code"), [("right_one_block", "unmeasured", 0), ("wrong_padding", "wrong", 1)]
 )
+@pytest.mark.slow
 def test_the_triton_cases_get_their_verdicts(cli, name, status, code):
     outcome = cli("check", CASES / "triton_softmax" / "task.py", CASES / "triton_softmax" / f"{name}.py", "--json")
     assert (outcome.status, outcome.json["status"], outcome.json["speedup"]) == (code, status, None)

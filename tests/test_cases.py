@@ -29,7 +29,11 @@ def evaluator_for():
         current.popitem()[1].close()
 
 
-@pytest.mark.parametrize("file", KERNELS, ids=lambda file: f"{file.parent.name}/{file.stem}")
+@pytest.mark.parametrize(
+    "file",
+    [pytest.param(file, marks=pytest.mark.slow if "endless" in file.stem else ()) for file in KERNELS],
+    ids=lambda file: f"{file.parent.name}/{file.stem}",
+)
 def test_verdict(file, evaluator_for):
     evaluator = evaluator_for(file.parent)
     before = set(descendants())

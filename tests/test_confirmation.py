@@ -38,6 +38,7 @@ def test_when_a_confirmation_falls_the_candidates_are_ranked_again(cli, write, m
     assert (best["id"], best["speedup"]["eager"], best["confirmed"]) == (winner, pytest.approx(speedup), True)
 
 
+@pytest.mark.slow
 def test_a_lucky_figure_is_neither_kept_nor_quoted_once_it_has_fallen(search, cli, monkeypatch):
     busy = f"Other programs{load._EFFECT}"
 

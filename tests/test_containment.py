@@ -143,6 +143,7 @@ def test_nothing_outlives_a_killed_evaluator(write, tmp_path):
     assert not list(scratch.glob("kernelqd-*"))
 
 
+@pytest.mark.slow
 def test_a_missing_protection_is_named(monkeypatch, cli):
     monkeypatch.setattr(sandbox, "_landlock_version", lambda: -1)
     outcome = cli("doctor")

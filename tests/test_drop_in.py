@@ -192,6 +192,7 @@ def test_any_size_frees_dimensions_of_size_one_and_the_export_names_them():
         assert bundle.served == [f"float32[{dims}], float32[{dims}]" for dims in ("1, 1, 12", free)]
 
 
+@pytest.mark.slow
 def test_a_sequential_can_be_sliced_and_saved(tmp_path):
     layers = nn.Sequential(nn.Linear(70, 8), nn.SiLU(), nn.Linear(8, 3))
     task = capture(layers, [[X]], "layers")

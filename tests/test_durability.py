@@ -29,6 +29,7 @@ def folder(tmp_path):
     return store.folder
 
 
+@pytest.mark.slow
 def test_a_reply_that_was_stored_is_used_after_a_stop_and_not_asked_for_again(search, cli):
     with FakeLlm(lambda _: reply(3.0)) as server:
         with pytest.MonkeyPatch.context() as patch:

@@ -172,6 +172,7 @@ def test_prompts_shrink_to_the_models_context(search):
     assert search.inspect()["evaluations"] == 14
 
 
+@pytest.mark.slow
 def test_an_outage_stops_the_run_and_a_stored_reply_is_not_asked_for_again(search, cli, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

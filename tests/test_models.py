@@ -196,6 +196,7 @@ def test_a_response_that_trickles_is_given_up_on():
         has_ended.set()
 
 
+@pytest.mark.slow
 def test_doctor_tries_every_model(cli):
     with FakeLlm(Failure(401, "no")) as bad, FakeLlm("ok") as good:
         outcome = cli("doctor", "llm.model=local", f"llm.api_base={bad.url}", f"llm.models=[other@{good.url}]")

@@ -57,6 +57,7 @@ def test_a_folder_of_evaluators_imports_only_from_those_below_it():
         ("cli.inspect", "torch hydra litellm ribs"),
     ],
 )
+@pytest.mark.slow
 def test_heavy_libraries_are_imported_only_where_they_are_needed(module, absent):
     code = f"import sys, kernelqd.{module}; print(*set({absent.split()}) & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -48,6 +48,7 @@ def test_each_builtin_task_is_one_launch_on_all_its_workloads(name):
 
 
 @pytest.mark.parametrize("name", TASKS)
+@pytest.mark.slow
 def test_kernel_is_right_at_other_sizes(name):
     task, steps = Task(TASKS[name][0]), TASKS[name][1]
     reading = Reading(task)
@@ -142,6 +143,7 @@ def test_infinities_and_nans_go_where_pytorch_puts_them():
     assert_matches(print_module(Reading(task), CppSchedule()), task, [x])
 
 
+@pytest.mark.slow
 def test_what_is_built_in_is_declined_when_it_differs():
     source = task_text("x.softmax(self.dim) * math.log(x.shape[0]) * k", args="x, k=2", init="self.dim = dim")
     task = Task(TaskSpec("test", source.replace("(self, cols)", "(self, cols, dim=1)")))

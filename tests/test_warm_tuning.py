@@ -59,6 +59,7 @@ class Swept(StandIn):
         return done([replace(result, speedups={"n=1": 10 * result.fitness}) for result in results])
 
 
+@pytest.mark.slow
 def test_sweeps_cost_one_evaluation_are_never_quoted_and_are_not_repeated_after_a_resume(cli, write, monkeypatch):
     monkeypatch.setattr("kernelqd.search.run.open_cluster", Swept)
     run = (task := write("task.py", UNLOWERED)).with_name("run")
