@@ -127,12 +127,9 @@ class Selection:
         cost = self._in_evaluations(sum(call.usd or 0.0 for call in last), sum(call.new_tokens for call in last))
         self._by_mutator.tell(episode.mutator, 0.0, cost)
         self._by_model.tell(episode.about["model"], 0.0, cost)
-        best = max(map(self._store.candidate, episode.candidates), key=lambda made: made.fitness, default=None)
-        if (
-            best
-            and best.is_from_llm
-            and not any(self._store.candidate(n).mutator == "tuner" for n in episode.candidates)
-        ):
+        made = list(map(self._store.candidate, episode.candidates))
+        best = max(made, key=lambda candidate: candidate.fitness, default=None)
+        if best and best.is_from_llm and not any(candidate.mutator == "tuner" for candidate in made):
             self._follow_up(best)
         if self._planner and (strategy := episode.about["order"]["strategy"]):
             self._planner.conclude(strategy, episode.report or episode.ending)

@@ -102,13 +102,13 @@ class Toolbox:
         return self._read(tool)
 
     def _read(self, tool: t.Tool) -> str:
-        elites, setting = self._selection.grid.elites(), self._setting
+        setting = self._setting
         match tool:
             case t.ReadTask():
-                context = {"setting": setting, "baselines": self._baselines, "best": next(iter(elites), None)}
+                context = {"setting": setting, "baselines": self._baselines, "best": self._best()}
                 return render("task", 1 << 60, **context) or ""
             case t.ListElites():
-                return self._text.elites(elites)
+                return self._text.elites(self._selection.grid.elites())
             case t.ReadCandidate(candidate=number):
                 return self._text.candidate(self._shown(number))
             case t.ReadPlan():
